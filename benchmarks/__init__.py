@@ -1,0 +1,1 @@
+"""Benchmarks of pgcore, and of its peers on the same work."""
