@@ -1,0 +1,108 @@
+// What an environment shows and accepts.
+#pragma once
+
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "base/errors.h"
+#include "base/samples.h"
+
+namespace pgcore {
+
+struct Observations {
+  ConstTable table;
+  bool masked = false;
+};
+
+// An observation is one row of floats: dense features, then an index into each table, then, where
+// actions are masked, a flag for each logit. An action is a row too: one choice for each
+// categorical head, then the continuous values.
+struct Spaces {
+  static constexpr size_t kMaxChoices = size_t{1} << 24;  // floats hold whole numbers up to here
+
+  size_t dense = 0;
+  std::vector<size_t> tables;
+  std::vector<size_t> categories;
+  std::vector<float> low;
+  std::vector<float> high;
+
+  bool operator==(const Spaces&) const = default;
+
+  [[nodiscard]] size_t logits() const {
+    return std::accumulate(categories.begin(), categories.end(), size_t{0});
+  }
+  [[nodiscard]] size_t continuous() const { return low.size(); }
+  [[nodiscard]] size_t action_width() const { return categories.size() + continuous(); }
+  [[nodiscard]] size_t obs_width(bool masked) const {
+    return dense + tables.size() + (masked ? logits() : 0);
+  }
+
+  void validate() const {
+    require(obs_width(false) > 0 && action_width() > 0, "a space is empty");
+    require(dense <= kMaxChoices, "an observation may have at most 2^24 features");
+    require(low.size() == high.size(), "action bounds differ in length");
+    for (size_t i = 0; i < low.size(); ++i) require(low[i] <= high[i], "action bounds are crossed");
+    for (const auto* sizes : {&tables, &categories}) {
+      for (const size_t n : *sizes) {
+        require(n > 0 && n <= kMaxChoices, "a discrete space may have 1 to 2^24 values");
+      }
+    }
+  }
+
+  // Observations from outside pass here before a network sees them. `source` names the culprit.
+  template <class Source>
+  void check_observation(const float* row, bool masked, Source source) const {
+    if (!all_finite(row, dense)) {
+      throw NumericalError(source() + ": the observation has NaN or infinity");
+    }
+    row += dense;
+    for (const size_t size : tables) {
+      if (!is_choice(*row++, size)) {
+        throw std::invalid_argument(source() + ": a discrete observation is outside its space");
+      }
+    }
+    if (!masked) return;
+    for (const size_t size : categories) {
+      if (std::none_of(row, row + size, [](float flag) { return flag > 0; })) {
+        throw std::invalid_argument(source() + ": the action mask leaves no legal action");
+      }
+      row += size;
+    }
+  }
+
+  void check_observations(Observations obs, size_t count) const {
+    if (tables.empty() && !obs.masked && all_finite(obs.table.data, count * dense)) return;
+    for (size_t i = 0; i < count; ++i) {
+      check_observation(&obs.table.at(i, 0), obs.masked,
+                        [=] { return "observation " + std::to_string(i); });
+    }
+  }
+
+  void check_actions(ConstTable actions, size_t count) const {
+    for (size_t column = 0; column < action_width(); ++column) {
+      const bool discrete = column < categories.size();
+      const size_t size = discrete ? categories[column] : 0;
+      int good = 1;
+      for (size_t i = 0; i < count; ++i) {
+        const float action = actions.at(i, column);
+        good &= static_cast<int>(discrete ? is_choice(action, size) : std::isfinite(action));
+      }
+      require(good != 0,
+              discrete ? "an action is outside the action space" : "an action has NaN or infinity");
+    }
+  }
+
+  static bool all_finite(const float* values, size_t count) {
+    int finite = 1;
+    for (size_t i = 0; i < count; ++i) finite &= static_cast<int>(std::isfinite(values[i]));
+    return finite != 0;
+  }
+
+  static bool is_choice(float value, size_t size) {
+    return value == std::clamp(std::nearbyint(value), 0.0F, static_cast<float>(size - 1));
+  }
+};
+
+}  // namespace pgcore

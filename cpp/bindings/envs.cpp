@@ -1,0 +1,138 @@
+#include "bindings/python_env.h"
+#include "envs/classic_control.h"
+#include "envs/compiled.h"
+#include "envs/contextual_bandit.h"
+#include "envs/stepper.h"
+#include "envs/tabular.h"
+
+namespace pgcore {
+namespace {
+
+// A block size of 0 asks for the usual cut.
+Blocks cut(size_t num_envs, size_t block_size) {
+  return block_size == 0 ? Blocks::for_threads(num_envs) : Blocks{num_envs, block_size};
+}
+
+template <class Dynamics>
+std::unique_ptr<Env> scalar_env(EnvTraits traits, Blocks blocks, Dynamics dynamics) {
+  return std::make_unique<ScalarEnv<Dynamics>>(std::move(traits), blocks, std::move(dynamics));
+}
+
+std::unique_ptr<Env> tabular_env(size_t num_envs, size_t block_size, const std::string& name,
+                                 const Spaces& spaces, const Array<float>& observations,
+                                 const Array<std::uint32_t>& row_ends,
+                                 const Array<double>& probabilities,
+                                 const Array<std::uint32_t>& next_states,
+                                 const Array<float>& rewards, const Array<bool>& terminal,
+                                 double reward_std) {
+  spaces.validate();
+  const bool masked = observations.ndim() == 2 && extent(observations, 1) > spaces.obs_width(false);
+  rows_of(observations, spaces.obs_width(masked), "observations");
+  const auto count = static_cast<size_t>(probabilities.size());
+  require_shape(next_states, {count}, "next_states");
+  require_shape(rewards, {count}, "rewards");
+  require_shape(terminal, {count}, "terminal");
+  TabularModel model{spaces.logits(),
+                     {row_ends.data(), row_ends.data() + row_ends.size()},
+                     {},
+                     {observations.data(), observations.data() + observations.size()},
+                     reward_std};
+  for (size_t i = 0; i < count; ++i) {
+    model.outcomes.push_back(
+        {probabilities.data()[i], next_states.data()[i], rewards.data()[i], terminal.data()[i]});
+  }
+  const EnvTraits traits{.name = name, .spaces = spaces, .masked = masked};
+  return scalar_env(traits, cut(num_envs, block_size), Tabular(model, traits));
+}
+
+std::unique_ptr<Env> compiled_env(size_t num_envs, size_t block_size, const std::string& name,
+                                  const Spaces& spaces, size_t state_size, std::uintptr_t reset,
+                                  std::uintptr_t step,
+                                  const py::array_t<double, py::array::c_style>& params) {
+  require(reset != 0 && step != 0, "a compiled function is missing");
+  return scalar_env({.name = name, .spaces = spaces, .cost = 100}, cut(num_envs, block_size),
+                    Compiled{name, state_size, std::bit_cast<decltype(&pgcore_env_reset)>(reset),
+                             std::bit_cast<decltype(&pgcore_env_step)>(step), params.data()});
+}
+
+py::tuple step(Stepper& stepper, const Array<float>& actions, std::int32_t time_limit) {
+  const Env& env = stepper.env;
+  const size_t count = env.blocks.num_envs;
+  const size_t width = env.traits.spaces.action_width();
+  require_shape(actions, {count, width}, "actions");
+  const ConstTable table{actions.data(), width, 1};
+  auto obs = new_array<float>({count, env.obs_width()});
+  auto rewards = new_array<double>({count});
+  auto terminated = new_array<bool>({count});
+  auto truncated = new_array<bool>({count});
+  const Stepper::Results results{obs.mutable_data(), rewards.mutable_data(),
+                                 terminated.mutable_data(), truncated.mutable_data()};
+  {
+    const NativeCall call(nullptr, &env);
+    env.traits.spaces.check_actions(table, count);
+    stepper.step(table, time_limit, results);
+  }
+  return py::make_tuple(obs, rewards, terminated, truncated);
+}
+
+}  // namespace
+
+void bind_envs(py::module_& module) {
+  using namespace pybind11::literals;
+  py::register_exception<EnvFailure>(module, "EnvFailure", PyExc_RuntimeError);
+  module.attr("ENV_VERSION") = PGCORE_ENV_VERSION;
+  module.attr("TERMINATED") = kTerminated;
+  module.attr("TRUNCATED") = kTruncated;
+  module.attr("SKIPPED") = kSkipped;
+
+  py::class_<Env> env(module, "Env");
+  bind_state(env, [](Env& self) { return Owners{nullptr, &self}; });
+  env.def_property_readonly("num_envs", [](const Env& self) { return self.blocks.num_envs; })
+      .def_property_readonly("block_size", [](const Env& self) { return self.blocks.size; })
+      .def_property_readonly("masked", [](const Env& self) { return self.traits.masked; })
+      .def_property_readonly("native", [](const Env& self) { return self.traits.thread_safe; });
+
+  module.def("classic_control_env", [](size_t num_envs, size_t block_size, const std::string& id) {
+    return make_classic_control(id, cut(num_envs, block_size));
+  });
+  module.def("tabular_env", &tabular_env, "num_envs"_a, "block_size"_a, "name"_a, "spaces"_a,
+             "observations"_a, "row_ends"_a, "probabilities"_a, "next_states"_a, "rewards"_a,
+             "terminal"_a, "reward_std"_a);
+  module.def("contextual_bandit_env", [](size_t num_envs, size_t block_size,
+                                         const std::string& name, size_t arms,
+                                         const std::vector<double>& weights, double reward_std) {
+    require(arms <= Spaces::kMaxChoices, "too many arms");
+    return scalar_env({.name = name,
+                       .spaces = {arms * weights.size(), {}, {arms}, {}, {}},
+                       .cost = 60 * arms * weights.size()},
+                      cut(num_envs, block_size), ContextualBandit{arms, weights, reward_std});
+  });
+  module.def("compiled_env", &compiled_env, "num_envs"_a, "block_size"_a, "name"_a, "spaces"_a,
+             "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(),
+             py::keep_alive<0, 8>());
+  module.def("python_env",
+             [](size_t num_envs, const std::string& name, const Spaces& spaces, bool masked,
+                bool can_pause, py::object adapter) -> std::unique_ptr<Env> {
+               return std::make_unique<PythonEnv>(EnvTraits{.name = name,
+                                                            .spaces = spaces,
+                                                            .masked = masked,
+                                                            .thread_safe = false,
+                                                            .can_pause = can_pause,
+                                                            .cost = 3000},
+                                                  num_envs, std::move(adapter));
+             });
+
+  py::class_<Stepper>(module, "Stepper")
+      .def(py::init<Env&>(), py::keep_alive<1, 2>())
+      .def("reset",
+           [](Stepper& self) {
+             auto obs = new_array<float>({self.env.blocks.num_envs, self.env.obs_width()});
+             float* data = obs.mutable_data();
+             const NativeCall call(nullptr, &self.env);
+             self.reset(data);
+             return obs;
+           })
+      .def("step", &step);
+}
+
+}  // namespace pgcore

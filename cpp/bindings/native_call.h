@@ -1,0 +1,92 @@
+// Crossing between Python and the core: the GIL, the float mode, and who may use an object.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <thread>
+
+#include "base/float_mode.h"
+#include "envs/env.h"
+#include "policy/policy.h"
+
+namespace pgcore {
+
+namespace py = pybind11;
+
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding its stack, which would
+// abort the process in the first destructor. The thread stops here for good instead.
+template <class Work>
+PYBIND11_NOINLINE void surviving_shutdown(Work work) {
+  struct Park {
+    bool unwinding = true;
+    ~Park() {
+      while (unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  } park;
+  try {
+    work();
+  } catch (const std::exception&) {
+    park.unwinding = false;
+    throw;
+  }
+  park.unwinding = false;
+}
+
+// The scope of a call into the core. Calls on one policy take turns. An environment that is
+// already in use refuses, because the second call may come from inside the first.
+class NativeCall {
+ public:
+  explicit NativeCall(Policy* policy, const Env* env = nullptr) : claim_(env) {
+    if (policy != nullptr) lock_ = std::unique_lock(policy->mutex);
+  }
+
+  // Runs `work` from the calling thread with the GIL, in the host's float mode.
+  template <class Work>
+  static void in_python(Work work) {
+    const FloatMode mode(host_mode_);
+    surviving_shutdown([&] {
+      const PyGILState_STATE state = PyGILState_Ensure();
+      try {
+        work();
+      } catch (const std::exception&) {
+        PyGILState_Release(state);
+        throw;
+      }
+      PyGILState_Release(state);
+    });
+  }
+
+ private:
+  struct Claim {
+    explicit Claim(const Env* claimed) : env(claimed) {
+      if (env != nullptr && env->busy.exchange(true)) {
+        throw std::runtime_error(env->traits.name + " is in use by another call");
+      }
+    }
+    ~Claim() {
+      if (env != nullptr) env->busy = false;
+    }
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    const Env* env;
+  };
+
+  struct WithoutGil {
+    WithoutGil() { host_mode_ = FloatMode::current(); }
+    ~WithoutGil() {
+      surviving_shutdown([this] { PyEval_RestoreThread(state); });
+    }
+    WithoutGil(const WithoutGil&) = delete;
+    WithoutGil& operator=(const WithoutGil&) = delete;
+    PyThreadState* state = PyEval_SaveThread();
+  };
+
+  static inline thread_local std::uint64_t host_mode_ = 0;
+
+  Claim claim_;
+  WithoutGil released_;
+  FloatMode mode_{FloatMode::flushing()};
+  std::unique_lock<std::recursive_mutex> lock_;
+};
+
+}  // namespace pgcore

@@ -1,0 +1,90 @@
+// The batched environment interface, behind which built-in, compiled and Python environments sit.
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "base/random.h"
+#include "base/spaces.h"
+#include "base/state.h"
+
+namespace pgcore {
+
+inline constexpr std::int32_t kTerminated = 1;
+inline constexpr std::int32_t kTruncated = 2;
+inline constexpr std::int32_t kDone = kTerminated | kTruncated;
+inline constexpr std::int32_t kSkipped = 4;  // no transition: a paused lane, or a reset's filler
+
+// One step of one block. Sample 0 of each array is the block's first lane, and each array has room
+// for whole vectors.
+struct Step {
+  ConstTable actions;          // a column for each feature
+  const std::int32_t* active;  // zero for lanes to leave as they are
+  std::int32_t time_limit;     // 0 for none
+  std::int32_t keep_final;     // the endings whose final observation is wanted
+  Table obs;                   // after an ending, the next episode's first
+  Table final_obs;
+  float* rewards;
+  std::int32_t* flags;
+};
+
+struct EnvTraits {
+  std::string name;
+  Spaces spaces;
+  bool masked = false;
+  bool by_feature = false;  // observations are written as a column for each feature
+  bool thread_safe = true;  // worker threads may step it
+  bool can_pause = true;    // it honours Step::active
+  size_t cost = 30;         // rough cycles for one lane's step
+};
+
+class Env {
+ public:
+  static constexpr size_t kMaxEnvs = size_t{1} << 24;
+
+  Env(EnvTraits description, Blocks cut) : traits(std::move(description)), blocks(cut) {
+    require(cut.num_envs >= 1 && cut.num_envs <= kMaxEnvs, "num_envs must be between 1 and 2^24");
+    require(cut.size >= 1 && cut.size <= cut.num_envs, "a block holds 1 to num_envs environments");
+    traits.spaces.validate();
+  }
+  virtual ~Env() = default;
+  Env(const Env&) = delete;
+  Env& operator=(const Env&) = delete;
+
+  // Environment i gets the stream (seed, first_index + i).
+  virtual void seed(std::uint64_t seed, std::uint64_t first_index) = 0;
+  virtual void reset(size_t block) = 0;
+  virtual void observe(size_t block, Table obs) = 0;
+  virtual void step(size_t block, const Step& step) = 0;
+  virtual void list_state(StateList& state) = 0;
+
+  [[nodiscard]] size_t obs_width() const { return traits.spaces.obs_width(traits.masked); }
+  // Room for `samples` observations, in the layout that this environment writes.
+  [[nodiscard]] Buffer<float> make_obs(size_t samples) const {
+    return Buffer<float>(column_stride(samples), obs_width());
+  }
+  [[nodiscard]] Table obs_table(const Buffer<float>& memory) const {
+    if (traits.by_feature) return {memory.data(), 1, memory.size() / obs_width()};
+    return {memory.data(), obs_width(), 1};
+  }
+  // An odd number of cache lines, so that columns do not compete for one cache set.
+  static size_t column_stride(size_t samples) { return (ceil_div(samples, kLine) | 1U) * kLine; }
+
+  // For environments whose code is the user's.
+  void check_obs(size_t env, const float* obs, bool acts_next) const {
+    traits.spaces.check_observation(obs, traits.masked && acts_next, [&] { return label(env); });
+  }
+  void check_reward(size_t env, float reward) const {
+    if (!std::isfinite(reward))
+      throw NumericalError(label(env) + ": the reward is NaN or infinite");
+  }
+  [[nodiscard]] std::string label(size_t env) const {
+    return traits.name + " (environment " + std::to_string(env) + ")";
+  }
+
+  const EnvTraits traits;
+  const Blocks blocks;
+  mutable std::atomic<bool> busy{false};  // set while a call from Python is using it
+};
+
+}  // namespace pgcore

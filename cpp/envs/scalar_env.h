@@ -1,0 +1,107 @@
+// Runs dynamics that are written for one environment, lane after lane.
+#pragma once
+
+#include "envs/env.h"
+
+namespace pgcore {
+
+// One environment's share of the arrays that pgcore owns.
+struct Lane {
+  size_t index;
+  double* state;
+  float* obs;
+  Random random;
+};
+
+// Dynamics provides kTrusted, state_size(), reset(lane), and step(lane, action, reward), which
+// returns the ending flags.
+template <class Dynamics>
+class ScalarEnv final : public Env {
+ public:
+  ScalarEnv(EnvTraits description, Blocks cut, Dynamics dynamics)
+      : Env(std::move(description), cut),
+        dynamics_(std::move(dynamics)),
+        state_(cut, dynamics_.state_size()),
+        obs_(cut, obs_width()),
+        action_(cut, traits.spaces.action_width()),
+        age_(cut, 1),
+        streams_(cut) {}
+
+  void seed(std::uint64_t seed, std::uint64_t first_index) override {
+    streams_.seed(seed, Purpose::kEnvironment, first_index);
+  }
+
+  void reset(size_t block) override {
+    for (size_t i = 0; i < blocks.lanes(block); ++i) {
+      Lane lane = open(block, i);
+      restart(lane);
+      age_.row(block)[i] = 0;
+      streams_.put(block, i, lane.random);
+    }
+  }
+
+  void observe(size_t block, Table obs) override {
+    for (size_t i = 0; i < blocks.lanes(block); ++i) {
+      // A checkpoint could have put anything here.
+      check_obs(blocks.first(block) + i, obs_.record(block, i), true);
+    }
+    std::copy_n(obs_.row(block), blocks.lanes(block) * obs_.fields(), obs.data);
+  }
+
+  void step(size_t block, const Step& io) override {
+    const size_t width = obs_.fields();
+    const size_t lanes = blocks.lanes(block);
+    const std::int32_t limit = io.time_limit > 0 ? io.time_limit : INT32_MAX;
+    float* action = action_.row(block);
+    std::int32_t* ages = age_.row(block);
+    for (size_t i = 0; i < lanes; ++i) {
+      if (io.active[i] == 0) {
+        io.flags[i] = kSkipped;
+        continue;
+      }
+      Lane lane = open(block, i);
+      for (size_t a = 0; a < action_.fields(); ++a) action[a] = io.actions.at(i, a);
+      std::int32_t flags = dynamics_.step(lane, action, io.rewards[i]);
+      if (++ages[i] >= limit) flags |= kTruncated;
+      if constexpr (!Dynamics::kTrusted) {
+        check_reward(lane.index, io.rewards[i]);
+        check_obs(lane.index, lane.obs, flags == 0);
+      }
+      if (flags != 0) {
+        if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, width, &io.final_obs.at(i, 0));
+        restart(lane);
+        ages[i] = 0;
+      }
+      io.flags[i] = flags;
+      streams_.put(block, i, lane.random);
+    }
+    std::copy_n(obs_.row(block), lanes * width, io.obs.data);
+  }
+
+  void list_state(StateList& state) override {
+    state.add_records("state", state_);
+    state.add_records("obs", obs_);
+    state.add("age", age_);
+    state.add<std::uint32_t>("random", streams_);
+  }
+
+ private:
+  [[nodiscard]] Lane open(size_t block, size_t i) const {
+    return {blocks.first(block) + i, state_.record(block, i), obs_.record(block, i),
+            streams_.get(block, i)};
+  }
+
+  void restart(Lane& lane) const {
+    dynamics_.reset(lane);
+    if constexpr (!Dynamics::kTrusted) check_obs(lane.index, lane.obs, true);
+  }
+
+  Dynamics dynamics_;
+  LaneArray<double> state_;
+  LaneArray<float> obs_;
+  LaneArray<float> action_;
+  LaneArray<std::int32_t> age_;
+  Streams streams_;
+};
+
+}  // namespace pgcore

@@ -1,0 +1,39 @@
+// Steps a native environment with the caller's actions, the way a Gymnasium VectorEnv does.
+#pragma once
+
+#include "envs/env.h"
+
+namespace pgcore {
+
+// Gymnasium's next-step autoreset: an ending shows the final observation, and the step after it
+// ignores its action and shows the new episode's first. The environment has already restarted
+// by then, so that lane just sits the step out.
+class Stepper {
+ public:
+  struct Results {
+    float* obs;  // (num_envs, observation width)
+    double* rewards;
+    bool* terminated;
+    bool* truncated;
+  };
+
+  explicit Stepper(Env& stepped);
+
+  void reset(float* obs);
+  void step(ConstTable actions, std::int32_t time_limit, const Results& results);
+
+  Env& env;
+
+ private:
+  void copy_obs(size_t block, float* obs) const;
+
+  LaneArray<std::int32_t> active_;
+  size_t stride_;
+  Buffer<float> actions_;
+  Buffer<float> obs_;
+  Buffer<float> final_obs_;
+  Buffer<float> rewards_;
+  Buffer<std::int32_t> flags_;
+};
+
+}  // namespace pgcore

@@ -1,0 +1,122 @@
+// Runs branch-free dynamics with one environment in each vector lane.
+#pragma once
+
+#include "envs/env.h"
+
+namespace pgcore {
+
+struct Outcome {
+  Vec reward;
+  Mask terminated;
+};
+
+// Dynamics provides State and Obs (arrays of Vec), spaces(), start(random), observe(state) and
+// step(state, action).
+template <class Dynamics>
+class VectorEnv final : public Env {
+  using State = typename Dynamics::State;
+  static constexpr size_t kFields = std::tuple_size_v<State>;
+
+ public:
+  VectorEnv(std::string name, Blocks cut)
+      : Env({.name = std::move(name), .spaces = Dynamics::spaces(), .by_feature = true, .cost = 10},
+            cut),
+        state_(cut, kFields),
+        age_(cut, 1),
+        streams_(cut) {}
+
+  void seed(std::uint64_t seed, std::uint64_t first_index) override {
+    streams_.seed(seed, Purpose::kEnvironment, first_index);
+  }
+
+  void reset(size_t block) override {
+    for (size_t lane = 0; lane < blocks.lanes(block); lane += kLanes) {
+      State state{};
+      restart(block, lane, Mask(true), state);
+      write(state, state_.row(block) + lane, state_.stride());
+      store(age_.row(block) + lane, IntVec(0));
+    }
+  }
+
+  void observe(size_t block, Table obs) override {
+    for (size_t lane = 0; lane < blocks.lanes(block); lane += kLanes) {
+      const State state = read(state_.row(block) + lane, state_.stride());
+      write(Dynamics::observe(state), obs.data + lane, obs.feature_stride);
+    }
+  }
+
+  void step(size_t block, const Step& request) override {
+    const Step io = request;  // a local copy, which vector stores cannot alias
+    const size_t lanes = blocks.lanes(block);
+    const size_t stride = state_.stride();
+    float* states = state_.row(block);
+    std::int32_t* ages = age_.row(block);
+    const IntVec limit(io.time_limit > 0 ? io.time_limit : INT32_MAX);
+    for (size_t lane = 0; lane < lanes; lane += kLanes) {
+      const Mask active = has_bits(load(io.active + lane), ~0);
+      if (xsimd::none(active)) {
+        store(io.flags + lane, IntVec(kSkipped));
+        continue;
+      }
+      const State before = read(states + lane, stride);
+      State state = before;
+      const auto [reward, terminated] = Dynamics::step(state, load(io.actions.data + lane));
+      if (!xsimd::all(active)) {
+        for (size_t i = 0; i < kFields; ++i) state[i] = where(active, state[i], before[i]);
+      }
+      const IntVec age = load(ages + lane) + where(active, IntVec(1), IntVec(0));
+      const IntVec ending = where(terminated, IntVec(kTerminated), IntVec(0)) |
+                            xsimd::select(age >= limit, IntVec(kTruncated), IntVec(0));
+      const IntVec flags = where(active, ending, IntVec(kSkipped));
+      const Mask done = has_bits(flags, kDone);
+      if (xsimd::any(done)) {
+        if (xsimd::any(has_bits(flags, io.keep_final))) {
+          write(Dynamics::observe(state), io.final_obs.data + lane, io.final_obs.feature_stride);
+        }
+        restart(block, lane, done, state);
+      }
+      write(state, states + lane, stride);
+      write(Dynamics::observe(state), io.obs.data + lane, io.obs.feature_stride);
+      store(ages + lane, where(done, IntVec(0), age));
+      store(io.rewards + lane, reward);
+      store(io.flags + lane, flags);
+    }
+  }
+
+  void list_state(StateList& state) override {
+    state.add("state", state_);
+    state.add("age", age_);
+    state.add<std::uint32_t>("random", streams_);
+  }
+
+ private:
+  static XSIMD_INLINE State read(const float* from, size_t stride) {
+    State state;
+    for (size_t i = 0; i < kFields; ++i) state[i] = load(from + i * stride);
+    return state;
+  }
+
+  template <size_t Size>
+  static XSIMD_INLINE void write(const std::array<Vec, Size>& values, float* to, size_t stride) {
+    for (size_t i = 0; i < Size; ++i) store(to + i * stride, values[i]);
+  }
+
+  XSIMD_INLINE void restart(size_t block, size_t lane, Mask which, State& state) const {
+    LaneRandom random = streams_.get_lanes(block, lane);
+    const State start = Dynamics::start(random);
+    streams_.put_lanes(block, lane, random, which);
+    for (size_t i = 0; i < kFields; ++i) state[i] = where(which, start[i], state[i]);
+  }
+
+  LaneArray<float> state_;
+  LaneArray<std::int32_t> age_;
+  Streams streams_;
+};
+
+// Floored, like Python's %, into [-pi, pi).
+XSIMD_INLINE Vec wrap_angle(Vec angle) {
+  constexpr float kTurn = 2 * std::numbers::pi_v<float>;
+  return xsimd::fnma(xsimd::floor(angle * (1 / kTurn) + 0.5F), Vec(kTurn), angle);
+}
+
+}  // namespace pgcore

@@ -1,0 +1,292 @@
+#include "learn/estimator.h"
+
+namespace pgcore {
+namespace {
+
+double variance(std::span<const double> sums, double count) {
+  const double mean = sums[0] / count;
+  return std::max(0.0, sums[1] / count - mean * mean);
+}
+
+// Gathers scattered slots into tiles for the critic.
+struct ValueQueue {
+  Critic& critic;
+  size_t worker;
+  ConstTable obs;
+  float* values;
+  std::array<std::uint32_t, kTile> slots{};
+  size_t count = 0;
+
+  void add(size_t slot) {
+    slots[count++] = static_cast<std::uint32_t>(slot);
+    if (count == kTile) flush();
+  }
+  void flush() {
+    if (count == 0) return;
+    const Samples samples{slots.data(), 0, std::exchange(count, 0)};
+    scatter(critic.forward(worker, obs, {}, samples).data(), 1, samples, {values});
+    critic.policy.pool.poll(worker, kTile * critic.network.cost());
+  }
+};
+
+}  // namespace
+
+Estimator::Estimator(Policy& owner, const Trajectory& source, Critic* state_critic,
+                     Critic* action_critic, EstimatorSettings rule, AllReduce across)
+    : policy(owner),
+      batch(source),
+      critic(state_critic),
+      q_critic(action_critic),
+      settings(rule),
+      reduce(std::move(across)),
+      sums_(policy.pool, batch, reduce, 2 * policy.spaces.dense + 4),
+      running_return_(batch.env.blocks, 1) {
+  require(policy.spaces == batch.env.traits.spaces, "the policy was made for other spaces");
+  require(critic != nullptr || !(settings.bootstrap || settings.baseline == Baseline::kValue),
+          "this estimator needs a critic");
+  require((critic == nullptr || &critic->policy == &policy) &&
+              (q_critic == nullptr || &q_critic->policy == &policy),
+          "a critic belongs to another policy");
+}
+
+void Estimator::list_state(StateList& state) {
+  return_moments_.list_state("return_", state);
+  baseline_moments_.list_state("baseline_", state);
+  state.add("running_return", running_return_);
+  state.add_scalar("reward_rate", reward_rate);
+  state.add_scalar("reward_rate_batches", rate_batches_);
+}
+
+template <class Visit>
+void Estimator::for_each_segment(size_t block, Visit visit) const {
+  const size_t lanes = batch.env.blocks.lanes(block);
+  const size_t end = batch.slot(block, batch.steps[block]);
+  const std::int32_t* flags = batch.flags.data();
+  for (size_t lane = 0; lane < lanes; ++lane) {
+    std::int32_t age = batch.first_age.row(block)[lane];
+    for (size_t at = batch.slot(block, 0) + lane; at < end; at += lanes) {
+      if (flags[at] == kSkipped) continue;
+      Segment segment{at, lanes, 1, std::exchange(age, 0), lane};
+      for (; flags[at] == 0 && at + lanes < end; at += lanes) ++segment.length;
+      visit(segment);
+    }
+  }
+}
+
+// advantages = change(slot), a vector at a time. It overhangs only a block's spare row.
+template <class Change>
+void Estimator::change_advantages(Change change) {
+  sums_.each(1, [&](size_t block, size_t) {
+    float* out = advantages.data();
+    const size_t begin = batch.slot(block, 0);
+    const size_t end = begin + batch.used(block);
+    for (size_t at = begin; at < end; at += kLanes) store(out + at, change(at));
+  });
+}
+
+void Estimator::estimate(bool learn) {
+  targets.reserve(batch.slots());
+  advantages.reserve(batch.slots());
+  count_samples();
+  if (learn && settings.scale_rewards) update_reward_scale();
+  if (critic != nullptr) evaluate_critic();
+  if (learn && settings.differential) update_reward_rate();
+  compute_targets();
+  subtract_baseline(learn);
+}
+
+void Estimator::count_samples() {
+  std::array<double, 2> counts{static_cast<double>(batch.count),
+                               static_cast<double>(batch.episodes)};
+  reduce(counts);
+  total_steps = counts[0];
+  // Dividing whole episodes by their sampled number of steps would bias the estimate.
+  const bool by_episode = batch.whole_episodes && !settings.differential;
+  divisor = std::max(1.0, counts[by_episode ? 1 : 0]) / settings.objective_scale;
+}
+
+float Estimator::reward_scale() const {
+  const double mean = return_moments_.mean[0];
+  // The second term keeps the scale sane when every return is the same.
+  const double spread = std::max(return_moments_.variance[0], 1e-4 * mean * mean);
+  return spread > 1e-30 ? static_cast<float>(1 / std::sqrt(spread)) : 1;
+}
+
+// The scale is one over the standard deviation of a running discounted sum of rewards.
+void Estimator::update_reward_scale() {
+  const double centre = return_moments_.mean[0];
+  const double gamma = settings.gamma;
+  const auto totals = sums_.sum(2, 4, [&](size_t block, double* sums) {
+    for_each_segment(block, [&](const Segment& segment) {
+      double& carried = running_return_.row(block)[segment.lane];
+      double running = segment.age == 0 ? 0 : carried;
+      double sum = 0;
+      double squares = 0;
+      for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
+        running = gamma * running + batch.rewards[at];
+        sum += running - centre;
+        squares += (running - centre) * (running - centre);
+      }
+      carried = running;
+      sums[0] += sum;
+      sums[1] += squares;
+    });
+  });
+  return_moments_.merge(totals.data(), total_steps, [=](size_t) { return centre; });
+}
+
+// The rate follows each batch's mean reward: a plain average at first, then a moving one.
+void Estimator::update_reward_rate() {
+  if (settings.reward_rate_lr == 0 || total_steps == 0) return;
+  const auto totals = sums_.sum(2, 1, [&](size_t block, double* sums) {
+    sums_.add_moments(block, sums, [&](size_t at) { return load(&batch.rewards[at]); });
+  });
+  rate_batches_ += 1;
+  const double step = std::max(settings.reward_rate_lr, 1 / rate_batches_);
+  reward_rate += step * (totals[0] / total_steps - reward_rate);
+}
+
+void Estimator::evaluate_critic() {
+  values.reserve(batch.slots());
+  final_values.reserve(batch.slots());
+  const ConstTable obs = batch.obs().read_only();
+  critic->evaluate(obs, {}, batch.samples(), values.data());
+  const size_t cost = batch.env.blocks.num_envs * critic->network.cost() + batch.count / 8;
+  policy.pool.run(batch.steps.size(), cost, [&](size_t block, size_t worker) {
+    if (batch.steps[block] == 0) return;
+    const size_t lanes = batch.env.blocks.lanes(block);
+    const size_t first = batch.slot(block, 0);
+    const size_t end = first + batch.used(block);
+    ValueQueue last{*critic, worker, obs, values.data()};
+    for (size_t at = end - lanes; at < end; ++at) {
+      if (batch.flags[at] == 0) last.add(at + lanes);
+    }
+    last.flush();
+    ValueQueue cut{*critic, worker, batch.final_obs().read_only(), final_values.data()};
+    for_each_flagged(&batch.flags[first], end - first, kTruncated,
+                     [&](size_t i) { cut.add(first + i); });
+    cut.flush();
+  });
+}
+
+void Estimator::compute_targets() {
+  const ReturnRule rule{.gamma = settings.differential ? 1 : settings.gamma,
+                        .lambda = settings.lambda,
+                        .n_steps = settings.n_steps,
+                        .reward_offset = static_cast<float>(reward_rate),
+                        .reward_scale = reward_scale()};
+  sums_.each(2 + settings.n_steps / kLanes, [&](size_t block, size_t worker) {
+    const size_t first = batch.slot(block, 0);
+    const size_t lanes = batch.env.blocks.lanes(block);
+    Transitions data{batch.steps[block], lanes, &batch.rewards[first], &batch.flags[first]};
+    if (settings.bootstrap) {
+      data.next_values = &values[first + lanes];
+      data.final_values = &final_values[first];
+    }
+    compute_returns(data, rule, &targets[first],
+                    [&](size_t cost) { policy.pool.poll(worker, cost); });
+  });
+  if (critic == nullptr) return;
+  const auto totals = sums_.sum(4, 1, [&](size_t block, double* sums) {
+    sums_.add_moments(block, sums, [&](size_t at) { return load(&targets[at]); });
+    sums_.add_moments(block, sums + 2,
+                      [&](size_t at) { return load(&targets[at]) - load(&values[at]); });
+  });
+  const double spread = variance(totals, total_steps);
+  explained_variance = spread > 0 ? 1 - variance(totals.subspan(2), total_steps) / spread : 0;
+}
+
+void Estimator::subtract_baseline(bool learn) {
+  const float* signal = advantages.data();
+  if (q_critic != nullptr) {
+    q_critic->evaluate(batch.obs().read_only(), batch.actions().read_only(), batch.samples(),
+                       advantages.data());
+  } else if (settings.whole_return) {
+    sums_.each(3, [&](size_t block, size_t) {
+      for_each_segment(block, [&](const Segment& segment) {
+        for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
+          advantages[at] = targets[segment.first];
+        }
+      });
+    });
+  } else {
+    signal = targets.data();
+  }
+  if (settings.baseline == Baseline::kValue) {
+    const float* baseline = values.data();
+    change_advantages([=](size_t at) { return load(signal + at) - load(baseline + at); });
+    return;
+  }
+  // Whole returns are averaged over episodes, and rewards-to-go over steps.
+  std::array<double, 3> totals{};
+  if (settings.baseline != Baseline::kNone) {
+    const auto add = [&](size_t block, double* sums) {
+      if (settings.whole_return) {
+        for_each_segment(block, [&](const Segment& segment) {
+          sums[0] += signal[segment.first];
+          sums[2] += 1;
+        });
+      } else {
+        sums_.add_moments(block, sums, [=](size_t at) { return load(signal + at); });
+      }
+    };
+    std::ranges::copy(sums_.sum(3, 1, add), totals.begin());
+  }
+  const double count = settings.whole_return ? totals[2] : total_steps;
+  double baseline =
+      settings.baseline == Baseline::kLeaveOneOut ? 0 : totals[0] / std::max(count, 1.0);
+  if (settings.baseline == Baseline::kRunningMean) {
+    // Earlier batches only, which keeps it unbiased. The very first has just its own mean.
+    if (baseline_moments_.count > 0) baseline = baseline_moments_.mean[0];
+    if (learn) baseline_moments_.merge(totals.data(), count, [](size_t) { return 0.0; });
+  }
+  const Vec shift(static_cast<float>(baseline));
+  change_advantages([=](size_t at) { return load(signal + at) - shift; });
+  if (settings.baseline == Baseline::kLeaveOneOut) leave_one_out(totals[0], count);
+}
+
+// Each episode's baseline is the mean of the others, so it is independent of its actions.
+void Estimator::leave_one_out(double sum, double count) {
+  sums_.each(5, [&](size_t block, size_t) {
+    for_each_segment(block, [&](const Segment& segment) {
+      const size_t own_count = settings.whole_return ? 1 : segment.length;
+      double own = 0;
+      for (size_t i = 0; i < own_count; ++i) own += advantages[segment.first + i * segment.stride];
+      const double others = count - static_cast<double>(own_count);
+      const auto baseline = static_cast<float>(others > 0 ? (sum - own) / others : 0);
+      for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
+        advantages[at] -= baseline;
+      }
+    });
+  });
+}
+
+void Estimator::weigh() {
+  require(advantages.size() >= batch.slots(), "the batch has not been estimated");
+  const float* raw = advantages.data();
+  if (settings.normalize && total_steps > 1) {
+    const auto moments_about = [&](float centre) {
+      return sums_.sum(2, 1, [&](size_t block, double* sums) {
+        sums_.add_moments(block, sums, [=](size_t at) { return load(raw + at) - centre; });
+      });
+    };
+    const auto mean = static_cast<float>(moments_about(0)[0] / total_steps);
+    const double spread = std::sqrt(variance(moments_about(mean), total_steps));
+    // Equal advantages differ from their mean by rounding alone, which must not be blown up.
+    const auto scale = static_cast<float>(1 / (spread + 1e-8 + 1e-6 * std::abs(mean)));
+    change_advantages([=](size_t at) { return (load(raw + at) - mean) * scale; });
+  }
+  // A whole return is already discounted from the episode's start.
+  if (!settings.discount_steps || settings.whole_return) return;
+  sums_.each(4, [&](size_t block, size_t) {
+    for_each_segment(block, [&](const Segment& segment) {
+      double weight = segment.age == 0 ? 1 : std::pow(double{settings.gamma}, segment.age);
+      for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
+        advantages[at] *= static_cast<float>(weight);
+        weight *= settings.gamma;
+      }
+    });
+  });
+}
+
+}  // namespace pgcore

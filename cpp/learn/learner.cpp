@@ -1,0 +1,187 @@
+#include "learn/learner.h"
+
+namespace pgcore {
+namespace {
+
+constexpr size_t kMaxParts = 3;
+
+[[noreturn]] void diverged(const std::string& name, const char* symptom) {
+  throw NumericalError("the update of the " + name + " diverged: " + symptom +
+                       "; it was undone. Try a lower learning rate");
+}
+
+}  // namespace
+
+void shuffle(std::span<std::uint32_t> slots, std::uint64_t seed, std::uint64_t pass) {
+  Random random = Random::seeded(seed, Purpose::kShuffle, pass);
+  for (auto left = static_cast<std::uint32_t>(slots.size()); left > 1; --left) {
+    std::swap(slots[left - 1], slots[random.below(left)]);
+  }
+}
+
+Learner::Part::Part(std::string label, const Buffer<float>& weights, size_t forward_cost,
+                    size_t passes, OptimizerSettings settings)
+    : name(std::move(label)),
+      parameters(weights.span()),
+      epochs(passes),
+      gradient(weights.size(), 3 * forward_cost),
+      optimizer(passes > 0 ? weights.size() : 0, settings),
+      backup(weights.size()) {}
+
+Learner::Learner(Estimator& source, UpdateSettings rule)
+    : estimator(source), policy_(source.policy), batch_(source.batch), settings_(rule) {
+  parts_.reserve(kMaxParts);
+  parts_.emplace_back("policy", policy_.parameters, policy_.cost(), rule.epochs, rule.optimizer);
+  for (const Critic* critic : {estimator.critic, estimator.q_critic}) {
+    if (critic == nullptr) continue;
+    parts_.emplace_back(critic->takes_actions ? "q_critic" : "critic", critic->parameters,
+                        critic->network.cost() + 2, rule.critic_epochs, rule.optimizer);
+  }
+}
+
+void Learner::list_state(StateList& state) {
+  for (Part& part : parts_) part.optimizer.list_state(part.name + "_", state);
+  state.add_scalar("passes", passes_);
+}
+
+PolicyLoss Learner::policy_loss(double minibatches) const {
+  require(estimator.advantages.size() >= batch_.slots(), "the batch has not been estimated");
+  return {.policy = policy_,
+          .data = {batch_.observations(), batch_.actions().read_only(), estimator.advantages.data(),
+                   settings_.clip > 0 ? batch_.log_probs.data() : nullptr},
+          .scale = static_cast<float>(minibatches / estimator.divisor),
+          .entropy_coef = settings_.entropy_coef,
+          .clip = settings_.clip,
+          .report_entropy = true};
+}
+
+UpdateReport Learner::update(double lr, double critic_lr) {
+  const double steps = estimator.total_steps;
+  if (steps == 0) return {};
+  // Equal minibatches, counted over all processes, so that each takes the same number of steps.
+  const auto size = static_cast<double>(settings_.minibatch_size);
+  const double minibatches = size == 0 ? 1 : std::ceil(steps / size);
+  const PolicyLoss loss = policy_loss(minibatches);
+  const auto value_loss = [&](Critic* critic) {
+    return ValueLoss{*critic, loss.data.obs.table, loss.data.actions, estimator.targets.data(),
+                     static_cast<float>(minibatches / steps)};
+  };
+  std::array<std::optional<ValueLoss>, kMaxParts> value_losses;
+  parts_[0].gradient.loss = std::cref(loss);
+  size_t index = 1;
+  for (Critic* critic : {estimator.critic, estimator.q_critic}) {
+    if (critic == nullptr) continue;
+    parts_[index].gradient.loss = std::cref(value_losses[index].emplace(value_loss(critic)));
+    ++index;
+  }
+  for (Part& part : parts_) {
+    part.rate = &part == parts_.data() ? lr : critic_lr;
+    part.pass_sums = {};
+    part.norm_sum = 0;
+    std::ranges::copy(part.parameters, part.backup.data());
+  }
+  try {
+    run_passes(static_cast<size_t>(minibatches));
+  } catch (...) {
+    for (Part& part : parts_) std::ranges::copy(part.backup.span(), part.parameters.begin());
+    throw;
+  }
+  const auto& sums = parts_[0].pass_sums.values;
+  std::array<double, 4> totals{
+      sums[LossSums::kEntropy], sums[LossSums::kKl], sums[LossSums::kClipped],
+      parts_.size() > 1 ? parts_[1].pass_sums.values[LossSums::kObjective] : 0};
+  estimator.reduce(totals);
+  return {.entropy = totals[0] / steps,
+          .kl = totals[1] / steps,
+          .clip_fraction = totals[2] / steps,
+          .grad_norm = parts_[0].norm_sum / minibatches,
+          .value_loss = totals[3] / steps};
+}
+
+void Learner::run_passes(size_t minibatches) {
+  const size_t count = batch_.count;
+  Samples samples = batch_.samples();
+  if (minibatches > 1) order_.reserve(batch_.slots());
+  for (size_t epoch = 0;; ++epoch) {
+    std::array<Part*, kMaxParts> learning{};
+    size_t size = 0;
+    for (Part& part : parts_) {
+      if (epoch >= part.epochs) continue;
+      learning[size++] = &part;
+      part.pass_sums = {};
+      part.norm_sum = 0;
+    }
+    if (size == 0) return;
+    if (minibatches > 1) {
+      std::copy_n(batch_.samples().list, count, order_.data());
+      shuffle(order_.span().first(count), settings_.seed, static_cast<std::uint64_t>(passes_));
+      samples = {order_.data(), 0, count, false};
+    }
+    passes_ += 1;
+    for (size_t i = 0; i < minibatches; ++i) {
+      step(std::span(learning).first(size),
+           samples.slice(i * count / minibatches, (i + 1) * count / minibatches));
+    }
+  }
+}
+
+void Learner::step(std::span<Part* const> parts, Samples samples) {
+  std::array<Gradient*, kMaxParts> gradients{};
+  size_t weights = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    gradients[i] = &parts[i]->gradient;
+    gradients[i]->samples = samples;
+    weights += parts[i]->parameters.size();
+  }
+  Gradient::accumulate(policy_.pool, estimator.reduce, std::span(gradients).first(parts.size()));
+  for (Part* part : parts) {
+    const double norm = part->gradient.norm();
+    if (!std::isfinite(norm)) diverged(part->name, "its gradient is not finite");
+    part->optimizer.begin_step(part->rate, norm);
+    part->pass_sums.add(part->gradient.sums);
+    part->norm_sum += norm;
+  }
+  run_over_parts(
+      policy_.pool, parts, 2 * weights, [](const Part& part) { return part.gradient.chunks(); },
+      [](Part& part, size_t chunk, size_t) {
+        const size_t begin = chunk * Gradient::kChunk;
+        const size_t end = std::min(part.parameters.size(), begin + Gradient::kChunk);
+        if (!part.optimizer.apply(part.gradient.values().data(), part.parameters.data(), begin,
+                                  end)) {
+          diverged(part.name, "a weight grew past 1e12");
+        }
+      });
+  policy_.pool.poll(0, 2 * weights);
+}
+
+Gradient& Learner::over_batch(TileLoss loss) {
+  Gradient& gradient = parts_[0].gradient;
+  gradient.samples = batch_.samples();
+  gradient.loss = std::move(loss);
+  Gradient::accumulate(policy_.pool, estimator.reduce, std::array{&gradient});
+  estimator.reduce(gradient.sums.values);
+  return gradient;
+}
+
+std::span<const float> Learner::gradient() {
+  const PolicyLoss loss = policy_loss(1);
+  const Gradient& result = over_batch(std::cref(loss));
+  if (!std::isfinite(result.norm())) diverged("policy", "its gradient is not finite");
+  entropy = result.sums.values[LossSums::kEntropy] / std::max(1.0, estimator.total_steps);
+  return result.values();
+}
+
+std::span<const float> Learner::fisher_product(const float* direction) {
+  const FisherProduct product{policy_, batch_.observations(), direction,
+                              static_cast<float>(1 / std::max(1.0, estimator.total_steps))};
+  return over_batch(std::cref(product)).values();
+}
+
+std::pair<double, double> Learner::try_step(const float* candidate) {
+  const TrialStep trial{policy_, policy_loss(1).data, candidate, settings_.entropy_coef};
+  const auto& sums = over_batch(std::cref(trial)).sums.values;
+  return {sums[LossSums::kObjective] / estimator.divisor,
+          sums[LossSums::kKl] / std::max(1.0, estimator.total_steps)};
+}
+
+}  // namespace pgcore

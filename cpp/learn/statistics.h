@@ -1,0 +1,79 @@
+// Sums over a batch, added in an order that does not depend on the threads.
+#pragma once
+
+#include "base/all_reduce.h"
+#include "policy/policy.h"
+#include "rollout/trajectory.h"
+
+namespace pgcore {
+
+class BatchSums {
+ public:
+  BatchSums(ThreadPool& pool, const Trajectory& batch, const AllReduce& reduce, size_t max_width)
+      : pool_(pool),
+        batch_(batch),
+        reduce_(reduce),
+        parts_(std::min(batch.env.blocks.count(), kMaxParts), round_up(max_width, kLine)) {}
+
+  // Calls visit(block, worker) for every block, on all threads.
+  template <class Visit>
+  void each(size_t sample_cost, Visit visit) const {
+    pool_.run(batch_.env.blocks.count(), batch_.count * sample_cost, visit);
+  }
+
+  // Calls add(block, sums) for every block, and returns the `width` totals over all processes.
+  template <class Add>
+  std::span<const double> sum(size_t width, size_t sample_cost, Add add) const {
+    const size_t blocks = batch_.env.blocks.count();
+    const size_t parts = std::min(blocks, kMaxParts);
+    const size_t stride = parts_.size() / parts;
+    pool_.run(parts, batch_.count * sample_cost, [&](size_t part, size_t worker) {
+      double* sums = &parts_[part * stride];
+      std::fill_n(sums, width, 0.0);
+      for (size_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block) {
+        add(block, sums);
+        pool_.poll(worker, batch_.used(block) * sample_cost);
+      }
+    });
+    for (size_t part = 1; part < parts; ++part) {
+      for (size_t i = 0; i < width; ++i) parts_[i] += parts_[part * stride + i];
+    }
+    const std::span<double> totals = parts_.span().first(width);
+    reduce_(totals);
+    return totals;
+  }
+
+  // sums[0] += x and sums[1] += x^2 over a block's transitions, where x = values(slot), a vector.
+  template <class Values>
+  void add_moments(size_t block, double* sums, Values values) const {
+    const size_t begin = batch_.slot(block, 0);
+    const size_t end = begin + batch_.used(block);
+    const std::int32_t* flags = batch_.flags.data();
+    constexpr size_t kRun = 256;  // short enough for float32 sums to keep their digits
+    for (size_t first = begin; first < end; first += kRun) {
+      Vec sum(0.0F);
+      Vec squares(0.0F);
+      for (size_t at = first; at < std::min(end, first + kRun); at += kLanes) {
+        const Mask valid = first_lanes(end - at) & ~has_bits(load(flags + at), kSkipped);
+        const Vec x = where(valid, values(at), Vec(0.0F));
+        sum += x;
+        squares = xsimd::fma(x, x, squares);
+      }
+      sums[0] += xsimd::reduce_add(sum);
+      sums[1] += xsimd::reduce_add(squares);
+    }
+  }
+
+ private:
+  static constexpr size_t kMaxParts = 64;
+
+  ThreadPool& pool_;
+  const Trajectory& batch_;
+  const AllReduce& reduce_;
+  Buffer<double> parts_;
+};
+
+// Adds a batch's observations to the running statistics.
+void observe_batch(Normalizer& normalizer, const Trajectory& batch, const BatchSums& sums);
+
+}  // namespace pgcore

@@ -1,0 +1,305 @@
+#include "rollout/collector.h"
+
+#include "policy/queries.h"
+
+namespace pgcore {
+namespace {
+
+constexpr size_t kFirstCapacity = 16;
+
+}  // namespace
+
+Collector::Collector(Env& source)
+    : env(source),
+      trajectory(env),
+      streams_(env.blocks),
+      noise_(env.blocks, env.traits.spaces.action_width() + 1),
+      age_(env.blocks, 1),
+      total_(env.blocks, 1),
+      weight_(env.blocks, 1),
+      fresh_noise_(env.blocks, noise_.fields()),
+      applied_(env.blocks, env.traits.spaces.action_width()),
+      active_(env.blocks, 1),
+      live_lanes_(env.blocks, 1),
+      episodes_left_(env.blocks, 1),
+      steps_left_(env.blocks, 1),
+      progress_(env.blocks.count()) {}
+
+void Collector::seed(std::uint64_t seed, std::uint64_t first_index) {
+  env.seed(seed, first_index);
+  streams_.seed(seed, Purpose::kActions, first_index);
+  must_restart_ = 1;
+}
+
+void Collector::list_state(StateList& state) {
+  state.add<std::uint32_t>("random", streams_);
+  state.add("noise", noise_);
+  state.add("age", age_);
+  state.add("return", total_);
+  state.add_scalar("must_restart", must_restart_);
+}
+
+template <class Work>
+void Collector::for_each_block(ThreadPool& pool, size_t count, size_t cost, Work work) {
+  pool.run(count, env.traits.thread_safe ? cost : 0, work);
+}
+
+Tally Collector::collect(Policy& policy, const Plan& plan) {
+  return collect(policy, plan, {policy.parameters.data(), 0, env.blocks.count()});
+}
+
+Tally Collector::collect(Policy& policy, const Plan& plan, Population population) {
+  require(policy.spaces == env.traits.spaces, "the policy was made for other spaces");
+  const bool whole = plan.steps == 0;
+  require(whole == (plan.episodes > 0 || plan.min_steps > 0), "ask for a window or for episodes");
+  require(!whole || plan.time_limit > 0, "whole episodes need a time limit");
+  const size_t blocks = std::min(population.count, env.blocks.count());
+  trajectory.count = 0;
+  trajectory.whole_episodes = whole;
+  std::ranges::fill(trajectory.steps, 0);
+  const size_t expected =
+      std::max({plan.steps, plan.min_steps, plan.episodes / env.blocks.num_envs});
+  trajectory.grow(plan.keep_steps && !whole ? plan.steps
+                  : plan.keep_steps         ? std::max(expected, kFirstCapacity)
+                                            : kFirstCapacity);
+  for (Progress& progress : progress_) {
+    progress.tally = {};
+    progress.row = progress.live = 0;
+    progress.episodes.clear();
+  }
+  // If this rollout is cut short, the environments may be left in the middle of a step.
+  const bool restart = std::exchange(must_restart_, 1) != 0 || (whole && !env.traits.can_pause);
+  // A narrow block pays for whole vectors, and each step has a fixed cost as well.
+  const size_t step_cost = 200 + round_up(env.blocks.size, 4) * (policy.cost() + env.traits.cost);
+  const size_t cost = blocks * step_cost * (whole ? std::max(expected, last_rows_) : plan.steps);
+  for (bool first = true;; first = false) {
+    for_each_block(policy.pool, blocks, cost, [&](size_t block, size_t worker) {
+      if (first) begin(plan, block, restart);
+      Progress& progress = progress_[block];
+      const float* weights = population.first + block * population.stride;
+      while (progress.live > 0) {
+        if (progress.row == trajectory.capacity()) {
+          if (plan.keep_steps) break;
+          progress.row = 0;
+          env.observe(block, trajectory.obs().from(trajectory.slot(block, 0)));
+        }
+        advance(policy, weights, plan, block, worker);
+        policy.pool.poll(worker, step_cost);
+      }
+      trajectory.steps[block] = plan.keep_steps ? progress.row : 0;
+    });
+    if (std::ranges::all_of(progress_, [](const Progress& p) { return p.live == 0; })) break;
+    trajectory.grow(2 * trajectory.capacity());
+  }
+  must_restart_ = whole && !env.traits.can_pause ? 1 : 0;
+  return finish(policy.pool, plan);
+}
+
+void Collector::begin(const Plan& plan, size_t block, bool restart) {
+  const size_t lanes = env.blocks.lanes(block);
+  const size_t envs = plan.per_block ? lanes : env.blocks.num_envs;
+  const size_t first = plan.per_block ? 0 : env.blocks.first(block);
+  std::int32_t* age = age_.row(block);
+  const bool under_way =
+      std::any_of(age, age + lanes, [](std::int32_t steps) { return steps != 0; });
+  if (restart || (plan.steps == 0 && under_way)) {
+    env.reset(block);
+    std::fill_n(age, lanes, 0);
+    std::fill_n(total_.row(block), lanes, 0.0);
+  }
+  std::copy_n(age, lanes, trajectory.first_age.row(block));
+  std::fill_n(weight_.row(block), lanes, 1.0);
+  Progress& progress = progress_[block];
+  const size_t each = plan.episodes / envs;
+  const size_t extra = plan.episodes % envs;
+  for (size_t lane = 0; lane < lanes; ++lane) {
+    const size_t share = each + (first + lane < extra ? 1 : 0);
+    episodes_left_.row(block)[lane] = static_cast<std::int64_t>(share);
+    steps_left_.row(block)[lane] = static_cast<std::int64_t>(plan.min_steps);
+    const bool active = plan.steps + plan.min_steps + share > 0;
+    active_.row(block)[lane] = active ? 1 : 0;
+    progress.live += active ? 1 : 0;
+  }
+  progress.listed = 0;
+  progress.elapsed = 0;
+  env.observe(block, trajectory.obs().from(trajectory.slot(block, 0)));
+}
+
+// The network sees only lanes that are still going, packed together.
+Samples Collector::acting_lanes(size_t block) {
+  const size_t lanes = env.blocks.lanes(block);
+  Progress& progress = progress_[block];
+  if (progress.live == lanes || !env.traits.can_pause) return Samples::run(0, lanes);
+  std::uint32_t* list = live_lanes_.row(block);
+  if (progress.listed != progress.live) {
+    progress.listed = 0;
+    for_each_flagged(active_.row(block), lanes, 1, [&](size_t lane) {
+      list[progress.listed++] = static_cast<std::uint32_t>(lane);
+    });
+  }
+  return {list, 0, progress.live};
+}
+
+void Collector::advance(Policy& policy, const float* weights, const Plan& plan, size_t block,
+                        size_t worker) {
+  Progress& progress = progress_[block];
+  const size_t slot = trajectory.slot(block, progress.row);
+  if (!plan.deterministic) draw_noise(policy, plan, block);
+  const Samples lanes = acting_lanes(block);
+  if (env.traits.thread_safe) {
+    for (size_t tile = 0; tile < lanes.tiles(); ++tile) {
+      choose(policy, weights, plan, block, lanes.tile(tile), worker);
+    }
+  } else {  // this is the calling thread, and the others are free
+    for_each_tile(policy.pool, lanes, policy.cost(), [&](Samples tile, size_t helper) {
+      choose(policy, weights, plan, block, tile, helper);
+    });
+  }
+  env.step(block, {.actions = {applied_.row(block), 1, applied_.stride()},
+                   .active = active_.row(block),
+                   .time_limit = plan.time_limit,
+                   .keep_final = plan.keep_final,
+                   .obs = trajectory.obs().from(slot + env.blocks.lanes(block)),
+                   .final_obs = trajectory.final_obs().from(slot),
+                   .rewards = &trajectory.rewards[slot],
+                   .flags = &trajectory.flags[slot]});
+  account(plan, block, slot);
+  ++progress.row;
+  if (++progress.elapsed == plan.steps) progress.live = 0;
+}
+
+void Collector::draw_noise(const Policy& policy, const Plan& plan, size_t block) {
+  const float kept = plan.noise_correlation;
+  const size_t stride = noise_.stride();
+  const size_t lanes = env.blocks.lanes(block);
+  const std::int32_t* actives = active_.row(block);
+  float* fresh = fresh_noise_.row(block);
+  for (size_t lane = 0; lane < lanes; lane += kLanes) {
+    const Mask active = has_bits(load(actives + lane), 1);
+    if (xsimd::none(active)) continue;
+    LaneRandom random = streams_.get_lanes(block, lane);
+    policy.draw_noise(random, fresh + lane, stride);
+    streams_.put_lanes(block, lane, random, active);
+    if (kept == 0) continue;
+    // An AR(1) process, started anew with each episode: every step's noise is still N(0, 1).
+    const Mask continues = has_bits(load(age_.row(block) + lane), ~0);
+    for (size_t row = policy.spaces.categories.size(); row < noise_.fields(); ++row) {
+      float* last = noise_.row(block, row) + lane;
+      const Vec drawn = load(fresh + row * stride + lane);
+      const Vec noise =
+          where(continues, kept * load(last) + std::sqrt(1 - kept * kept) * drawn, drawn);
+      store(last, where(active, noise, load(last)));
+      store(fresh + row * stride + lane, noise);
+    }
+  }
+}
+
+void Collector::choose(Policy& policy, const float* weights, const Plan& plan, size_t block,
+                       Samples lanes, size_t worker) {
+  const size_t slot = trajectory.slot(block, progress_[block].row);
+  const size_t width = policy.spaces.action_width();
+  const Distribution& distribution = policy.distribution;
+  PolicyTile& tile =
+      policy.load(worker, {trajectory.obs().from(slot).read_only(), env.traits.masked}, lanes);
+  DistributionTile& head = tile.head;
+  policy.infer(weights, tile);
+  if (plan.deterministic) distribution.mode(head);
+  if (!plan.deterministic || plan.keep_log_probs) distribution.prepare(head, plan.keep_log_probs);
+  if (!plan.deterministic) {
+    gather({fresh_noise_.row(block), 1, fresh_noise_.stride()}, width, lanes, head.noise.data());
+    distribution.sample(head);
+  }
+  if (plan.keep_log_probs) {
+    scatter(distribution.log_prob(head).data(), 1, lanes, {&trajectory.log_probs[slot]});
+  }
+  if (plan.keep_steps) scatter(head.actions.data(), width, lanes, trajectory.actions().from(slot));
+  distribution.clip(head);
+  scatter(head.actions.data(), width, lanes, {applied_.row(block), 1, applied_.stride()});
+}
+
+void Collector::account(const Plan& plan, size_t block, size_t slot) {
+  const size_t lanes = env.blocks.lanes(block);
+  std::int32_t* flags = &trajectory.flags[slot];
+  float* rewards = &trajectory.rewards[slot];
+  const std::int32_t* active = active_.row(block);
+  std::int32_t* age = age_.row(block);
+  size_t transitions = 0;
+  for (size_t lane = 0; lane < lanes; lane += kLanes) {
+    const IntVec flag = load(flags + lane);
+    const Mask real = has_bits(load(active + lane), 1) & ~has_bits(flag, kSkipped);
+    store(flags + lane, where(real, flag, IntVec(kSkipped)));
+    store(rewards + lane, where(real, load(rewards + lane), Vec(0.0F)));
+    store(age + lane, load(age + lane) + where(real, IntVec(1), IntVec(0)));
+    transitions += static_cast<size_t>(std::popcount(real.mask()));
+  }
+  progress_[block].tally.steps += transitions;
+  double* total = total_.row(block);
+  if (plan.discount == 1) {
+    for (size_t lane = 0; lane < lanes; ++lane) total[lane] += rewards[lane];
+  } else {
+    double* weight = weight_.row(block);
+    for (size_t lane = 0; lane < lanes; ++lane) {
+      total[lane] += weight[lane] * rewards[lane];
+      weight[lane] *= flags[lane] == kSkipped ? 1 : plan.discount;
+    }
+  }
+  for_each_flagged(flags, lanes, kDone,
+                   [&](size_t lane) { end_episode(plan, block, lane, flags[lane]); });
+}
+
+void Collector::end_episode(const Plan& plan, size_t block, size_t lane, std::int32_t flags) {
+  Progress& progress = progress_[block];
+  const double total = std::exchange(total_.row(block)[lane], 0);
+  const std::int32_t length = std::exchange(age_.row(block)[lane], 0);
+  Tally& tally = progress.tally;
+  ++tally.episodes;
+  tally.terminations += (flags & kTerminated) != 0 ? 1 : 0;
+  tally.return_sum += total;
+  tally.length_sum += length;
+  tally.longest = std::max(tally.longest, length);
+  if (plan.keep_episodes)
+    progress.episodes.push_back({env.blocks.first(block) + lane, total, length});
+  if (plan.steps > 0) return;
+  weight_.row(block)[lane] = 1;
+  const std::int64_t episodes_left = --episodes_left_.row(block)[lane];
+  const std::int64_t steps_left = steps_left_.row(block)[lane] -= length;
+  if (episodes_left <= 0 && steps_left <= 0) {
+    active_.row(block)[lane] = 0;
+    --progress.live;
+  }
+}
+
+Tally Collector::tally() const {
+  Tally sum;
+  for (const Progress& progress : progress_) sum.add(progress.tally);
+  return sum;
+}
+
+Tally Collector::finish(ThreadPool& pool, const Plan& plan) {
+  size_t place = 0;
+  last_rows_ = 1;
+  for (Progress& progress : progress_) {
+    progress.place = std::exchange(place, place + progress.tally.steps);
+    last_rows_ = std::max(last_rows_, progress.elapsed);
+  }
+  const Tally sum = tally();
+  if (plan.keep_steps) {
+    pool.run(progress_.size(), sum.steps / 2, [&](size_t block, size_t) {
+      trajectory.list_valid(block, progress_[block].place, progress_[block].tally.steps);
+    });
+    trajectory.count = sum.steps;
+    trajectory.episodes = sum.episodes;
+  }
+  return sum;
+}
+
+std::vector<Episode> Collector::episodes() const {
+  std::vector<Episode> all;
+  for (const Progress& progress : progress_) {
+    all.insert(all.end(), progress.episodes.begin(), progress.episodes.end());
+  }
+  std::ranges::stable_sort(all, {}, &Episode::env);
+  return all;
+}
+
+}  // namespace pgcore
