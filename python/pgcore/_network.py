@@ -1,0 +1,71 @@
+"""What a policy and a critic share: flat parameters, their layers, and their first values."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgcore import _core
+from pgcore._checks import finite_floats, whole_number
+from pgcore._spaces import Codec
+
+Floats = NDArray[np.float32]
+Native = TypeVar("Native", _core.Policy, _core.Critic)
+
+
+class Layer(NamedTuple):
+    """outputs = inputs @ weights + bias. The first layer's rows for discrete values come first."""
+
+    weights: Floats
+    bias: Floats | None
+
+
+def check_widths(hidden: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(hidden, Sequence):
+        raise TypeError(f"hidden must be a sequence of widths, such as (64, 64), not {hidden!r}")
+    return tuple(whole_number("a hidden width", width, 1, 65536) for width in hidden)
+
+
+class Network(Generic[Native]):
+    native: Native
+    codec: Codec
+    hidden: tuple[int, ...]
+    activation: str
+
+    @property
+    def parameters(self) -> Floats:
+        """A flat float32 copy, in the gradient's order. Assign to it to change the weights."""
+        return self.native.parameters
+
+    @parameters.setter
+    def parameters(self, values: Any) -> None:
+        self.native.parameters = finite_floats("parameters", values, (self.native.size,))
+
+    def layers(self, flat: Floats | None = None) -> list[Layer]:
+        """Views, layer by layer, of a copy of the parameters or of any vector like them."""
+        flat = self.parameters if flat is None else flat
+        layers = []
+        for inputs, outputs, has_bias in self.native.layers:
+            size = inputs * outputs
+            bias = flat[size : size + outputs] if has_bias else None
+            layers.append(Layer(flat[:size].reshape(inputs, outputs), bias))
+            flat = flat[size + outputs * has_bias :]
+        return layers
+
+    def _random_parameters(self, rng: np.random.Generator, output_gain: float) -> Floats:
+        """Gaussian weights, scaled so that each unit's have a fixed norm. Linear maps are zero."""
+        flat = np.zeros(self.native.size, np.float32)
+        if not self.hidden:
+            return flat
+        layers = self.layers(flat)
+        tables = self.codec.obs.tables
+        for index, (weights, _) in enumerate(layers):
+            rng.standard_normal(dtype=np.float32, out=weights)
+            gain = 2**0.5 if self.activation == "relu" else 1.0
+            gain = output_gain if index == len(layers) - 1 else gain
+            if index == 0 and tables:  # only one row of each table is in use at a time
+                weights *= gain / (len(weights) - sum(tables) + len(tables)) ** 0.5
+            else:
+                weights *= gain / np.sqrt(np.square(weights).sum(axis=0))
+        return flat

@@ -1,0 +1,62 @@
+"""Turns whatever the user gives as an environment into a Source."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import gymnasium
+
+from pgcore.envs.classic import CLASSIC_CONTROL
+from pgcore.envs.source import Source
+from pgcore.envs.toy import TOY_ENVS
+from pgcore.envs.vector import NativeVectorEnv, VectorSource
+
+EnvLike: TypeAlias = (
+    "str | os.PathLike[str] | Source | gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any, Any]"
+    " | Callable[..., gymnasium.Env[Any, Any]]"
+)
+
+NATIVE_ENVS: dict[str, Callable[..., Source]] = {**CLASSIC_CONTROL, **TOY_ENVS}
+LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
+
+
+def resolve(
+    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool = False
+) -> Source:
+    """An id that pgcore implements runs natively, unless it has arguments only Gymnasium knows."""
+    kwargs = dict(env_kwargs or {})
+    if isinstance(env, str) and env in NATIVE_ENVS:
+        make = NATIVE_ENVS[env]
+        known = not kwargs or kwargs.keys() <= inspect.signature(make).parameters.keys()
+        if known or env not in gymnasium.registry:
+            source = make(**kwargs)
+            source.env_id = env
+            return source
+    if isinstance(env, os.PathLike) or (isinstance(env, str) and env.endswith(LIBRARY_SUFFIXES)):
+        from pgcore.compiled import load_library
+
+        return load_library(env, **kwargs)
+    if isinstance(env, Source | NativeVectorEnv):
+        if kwargs:
+            raise ValueError("env_kwargs are for an id or a factory, not for an environment object")
+        return env if isinstance(env, Source) else VectorSource(env)
+    from pgcore.envs.gym import gymnasium_source
+
+    return gymnasium_source(env, kwargs, async_envs, native_ids=NATIVE_ENVS)
+
+
+def make_vec(
+    env: EnvLike,
+    num_envs: int = 1,
+    *,
+    seed: int | None = None,
+    max_episode_steps: int | None = None,
+    **env_kwargs: Any,
+) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
+    """A Gymnasium vector environment: native where pgcore implements it, else Gymnasium's own.
+
+    `seed` seeds the first reset that has no seed of its own.
+    """
+    source = resolve(env, env_kwargs)
+    return source.vectorize(source.count(num_envs, 1), seed, max_episode_steps)

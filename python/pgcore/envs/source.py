@@ -1,0 +1,86 @@
+"""What every kind of environment looks like to the rest of pgcore."""
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any
+
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+
+from pgcore import _core
+from pgcore._checks import whole_number
+from pgcore._spaces import Codec
+
+EPISODE_CAP = 10_000
+
+
+class Source(ABC):
+    """A recipe for a batch of environments."""
+
+    native = True
+    """Whether it runs in the core, on all threads, with state that a checkpoint can hold."""
+    env_id: str | None = None
+    """The id that names it, if one does."""
+    fixed_num_envs: int | None = None
+    """Set where the user's own objects are the environments."""
+
+    def __init__(
+        self,
+        name: str,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        time_limit: int | None,
+    ) -> None:
+        self.name = name
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.time_limit = time_limit
+        self.codec = Codec(observation_space, action_space)
+
+    @abstractmethod
+    def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
+        """New environments. A native source cuts them into blocks of `block_size`, if not 0."""
+
+    def vectorize(
+        self, num_envs: int, seed: int | None, max_episode_steps: int | None
+    ) -> VectorEnv[Any, Any, Any]:
+        """What `make_vec` returns."""
+        from pgcore.envs.vector import NativeVectorEnv
+
+        return NativeVectorEnv(self, num_envs, seed, max_episode_steps)
+
+    def close(self) -> None:  # noqa: B027
+        """Releases what `open` made. The user's own objects stay open."""
+
+    def count(self, num_envs: int | None, default: int) -> int:
+        """How many environments to open, where `num_envs` is what the user asked for."""
+        fixed = self.fixed_num_envs
+        if num_envs is None:
+            return fixed or default
+        if fixed not in (None, num_envs):
+            raise ValueError(
+                f"num_envs is {num_envs}, but {self.name} is an object with {fixed}; pass a "
+                "factory (a function that makes one environment) or an id to choose the number"
+            )
+        return whole_number("num_envs", num_envs, 1, 2**24)
+
+
+class TimeLimit:
+    """Where episodes are truncated. Whole episodes with no limit stop at EPISODE_CAP."""
+
+    def __init__(self, source: Source, max_episode_steps: int | None, whole_episodes: bool) -> None:
+        if max_episode_steps is not None:
+            max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
+        limit = max_episode_steps or source.time_limit
+        self._name = source.name
+        self._must_warn = whole_episodes and not limit
+        self.steps = limit or (EPISODE_CAP if whole_episodes else 0)
+
+    def report(self, tally: _core.Tally) -> None:
+        if self._must_warn and tally.longest >= EPISODE_CAP:
+            self._must_warn = False
+            warnings.warn(
+                f"{self._name} has no time limit, and an episode was cut at the cap of "
+                f"{EPISODE_CAP} steps; set max_episode_steps to choose another",
+                stacklevel=3,
+            )

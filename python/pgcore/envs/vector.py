@@ -1,0 +1,98 @@
+"""Native environments as a Gymnasium VectorEnv."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from pgcore import _core
+from pgcore._checks import check_seed, finite_floats
+from pgcore._spaces import Rows
+from pgcore.envs.source import Source, TimeLimit
+
+
+class NativeVectorEnv(VectorEnv[Any, Any, Any]):
+    """Environments in the core, with next-step autoreset. Every step returns new arrays."""
+
+    def __init__(
+        self, source: Source, num_envs: int, seed: int | None, max_episode_steps: int | None
+    ) -> None:
+        self.source = source
+        self.num_envs = num_envs
+        self.time_limit = TimeLimit(source, max_episode_steps, whole_episodes=False).steps
+        self.native = source.open(num_envs)
+        self.collector = _core.Collector(self.native)
+        self.collector.seed(check_seed(seed), 0)
+        self.autoreset_mode = AutoresetMode.NEXT_STEP
+        self.metadata = {"autoreset_mode": self.autoreset_mode}
+        self.single_observation_space = source.observation_space
+        self.single_action_space = source.action_space
+        self.observation_space = batch_space(source.observation_space, num_envs)
+        self.action_space = batch_space(source.action_space, num_envs)
+        self._stepper = _core.Stepper(self.native)
+        self._codec = source.codec
+        self._plain = len(source.observation_space.shape or ()) == 1 and source.codec.obs.flat
+        self._masked = self.native.masked
+        self.needs_reset = True
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise ValueError(
+                f"{self.source.name} takes no reset options; assign to `state` instead"
+            )
+        if seed is not None:
+            seed = check_seed(seed)
+            super().reset(seed=seed)
+            self.collector.seed(seed, 0)
+        self.collector.set_state({"must_restart": np.ones(1)})
+        rows = self._stepper.reset()
+        self.needs_reset = False
+        return self._observe(rows)
+
+    def step(
+        self, actions: Any
+    ) -> tuple[Any, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], dict[str, Any]]:
+        if self.needs_reset:
+            raise ResetNeeded("call reset() before step(), and again after a pgcore.rollout()")
+        taken = self._codec.actions.encode(actions, (self.num_envs,))
+        rows, rewards, terminated, truncated = self._stepper.step(taken, self.time_limit)
+        obs, info = self._observe(rows)
+        return obs, rewards, terminated, truncated, info
+
+    def _observe(self, rows: Rows) -> tuple[Any, dict[str, Any]]:
+        if not self._masked:
+            return rows if self._plain else self._codec.obs.decode(rows), {}
+        mask = rows[:, self._codec.obs.width :].astype(np.int8)
+        info = {"action_mask": mask, "_action_mask": np.ones(self.num_envs, bool)}
+        return self._codec.obs.decode(rows), info
+
+    @property
+    def state(self) -> NDArray[Any]:
+        """A copy of the environments' internal state, one row each. It can be assigned."""
+        return self.native.get_state()["state"]
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        finite_floats("state", state, self.state.shape)
+        self.native.set_state({"state": state})
+
+    def __repr__(self) -> str:
+        return f"NativeVectorEnv({self.source.name}, num_envs={self.num_envs})"
+
+
+class VectorSource(Source):
+    """New environments like those of a NativeVectorEnv, which is left as it is."""
+
+    def __init__(self, envs: NativeVectorEnv) -> None:
+        self.inner = inner = envs.source
+        super().__init__(inner.name, inner.observation_space, inner.action_space, envs.time_limit)
+        self.env_id = inner.env_id
+        self.fixed_num_envs = envs.num_envs
+
+    def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
+        return self.inner.open(num_envs, block_size)

@@ -1,0 +1,92 @@
+"""Gradient-free search. One native call scores a population, with a block for each member."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgcore import _core
+from pgcore._checks import finite_floats
+from pgcore._network import Floats
+from pgcore.config import Genetic, SearchConfig
+from pgcore.envs.source import Source, TimeLimit
+from pgcore.methods.base import Method, Metrics, Stateful
+from pgcore.policy import Policy
+
+_MAX_LANES = 64
+_MAX_BLOCKS = 1024
+_PYTHON_ENVS = 8
+
+
+class SearchMethod(Method):
+    """Parents are scored again beside their children, so that one lucky score does not last.
+
+    The best parent is the policy itself. Hill climbing is the case of a single parent.
+    """
+
+    def __init__(self, config: SearchConfig, policy: Policy, source: Source, seed: int) -> None:
+        self.config = config
+        self.policy = policy
+        self._seed = seed
+        _core.require_room(4.0 * 4 * config.population * policy.native.size)
+        if source.native:
+            lanes = min(config.episodes, _MAX_LANES)
+            self.env = source.open(lanes * min(config.population, _MAX_BLOCKS), lanes)
+        else:
+            self.env = source.open(source.count(None, min(config.episodes, _PYTHON_ENVS)))
+        self.collector = _core.Collector(self.env)
+        self.collector.seed(seed, 0)
+        self.estimator = _core.Estimator(policy.native, self.collector)
+        self.limit = TimeLimit(source, config.max_episode_steps, whole_episodes=True)
+        self._plan = _core.Plan(
+            episodes=config.episodes,
+            per_block=True,
+            time_limit=self.limit.steps,
+            deterministic=config.deterministic,
+            discount=config.gamma,
+            keep_steps=False,
+            keep_log_probs=False,
+            keep_final=0,
+        )
+        share = config.elite_fraction if isinstance(config, Genetic) else 0
+        parents = min(max(1, math.ceil(share * config.population)), config.population - 1)
+        self._parents = np.tile(policy.parameters, (parents, 1))
+
+    def _breed(self, rng: np.random.Generator) -> Floats:
+        parents = self._parents
+        count = self.config.population - len(parents)
+        children = parents[rng.integers(len(parents), size=count)]
+        if isinstance(self.config, Genetic):
+            mates = parents[rng.integers(len(parents), size=count)]
+            crossed = rng.random((count, 1)) < self.config.crossover
+            children = np.where(
+                crossed & rng.integers(2, size=mates.shape, dtype=bool), mates, children
+            )
+        noise = rng.standard_normal(children.shape, np.float32)
+        return np.concatenate([parents, children + np.float32(self.config.mutation_std) * noise])
+
+    def collect(self, iteration: int) -> _core.Tally:
+        if iteration == 0:
+            self._parents[:] = self.policy.parameters
+        self._parents[0] = self.policy.parameters
+        self._members = self._breed(np.random.default_rng([self._seed, 3, iteration]))
+        self._scores, tally = self.collector.score(self.policy.native, self._plan, self._members)
+        return tally
+
+    def update(self, decay: float) -> Metrics:
+        # Ties go to the children, so that the search can drift across a plateau.
+        best = np.argsort(self._scores, kind="stable")[::-1][: len(self._parents)]
+        self._parents = self._members[best]
+        self.policy.parameters = self._parents[0]
+        return {"best_score": float(self._scores[best[0]])}
+
+    def parts(self) -> dict[str, Stateful]:
+        return super().parts() | {"search": self}
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        return {"parents": self._parents.copy()}
+
+    def set_state(self, arrays: Mapping[str, Any], /) -> None:
+        self._parents = finite_floats("parents", arrays["parents"], self._parents.shape).copy()
