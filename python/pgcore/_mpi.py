@@ -1,0 +1,35 @@
+"""Running under `mpiexec`."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pgcore._extras import require
+
+
+def launched() -> bool:
+    """Whether a launcher started this process as one of several ranks. MPI stays unloaded."""
+    sizes = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+    return any(int(os.environ.get(name, 1)) > 1 for name in sizes)
+
+
+@contextmanager
+def world() -> Iterator[Any]:
+    """Gives COMM_WORLD, and ends the whole job if an exception escapes on this rank.
+
+    A rank that merely exited would leave the others waiting in their next all-reduce for ever.
+    """
+    comm = require("mpi4py.MPI", extra="mpi").COMM_WORLD
+    try:
+        yield comm
+    except BaseException as error:
+        if comm.Get_size() == 1 or (isinstance(error, SystemExit) and not error.code):
+            raise
+        report = "".join(traceback.format_exception(error))
+        print(f"rank {comm.Get_rank()} failed:\n{report}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        comm.Abort(1)
+        raise
