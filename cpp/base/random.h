@@ -5,6 +5,7 @@
 #include <numbers>
 #include <utility>
 
+#include "base/fast_math.h"
 #include "base/lane_array.h"
 
 namespace pgcore {
@@ -78,7 +79,7 @@ struct LaneRandom : Xoshiro<Bits> {
   XSIMD_INLINE Vec uniform(float low, float high) { return low + (high - low) * uniform(); }
   XSIMD_INLINE std::pair<Vec, Vec> normal_pair() {
     constexpr float kPi = std::numbers::pi_v<float>;
-    const Vec radius = xsimd::sqrt(-2.0F * xsimd::log(1.0F - uniform()));
+    const Vec radius = xsimd::sqrt(-2.0F * log_of_positive(1.0F - uniform()));
     const auto [sine, cosine] = xsimd::sincos(uniform(-kPi, kPi));
     return {radius * sine, radius * cosine};
   }

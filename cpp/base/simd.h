@@ -40,7 +40,13 @@ XSIMD_INLINE xsimd::batch<T> load(const T* from) {
 
 template <class T>
 XSIMD_INLINE void store(T* to, xsimd::batch<T> value) {
+#if defined(__GNUC__) && !defined(__clang__)
+  // An intrinsic's store may alias anything, so every pointer and size is reloaded after it.
+  typedef T Unaligned __attribute__((vector_size(sizeof(value)), aligned(sizeof(T))));
+  *reinterpret_cast<Unaligned*>(to) = std::bit_cast<Unaligned>(value.data);
+#else
   value.store_unaligned(to);
+#endif
 }
 
 // Stores min(count, kLanes) lanes, for memory whose neighbours belong to someone else.
@@ -90,27 +96,6 @@ XSIMD_INLINE Vec where(Mask mask, Vec yes, Vec no) { return xsimd::select(mask, 
 
 XSIMD_INLINE Vec clamp(Vec x, float low, float high) {
   return xsimd::min(xsimd::max(x, Vec(low)), Vec(high));
-}
-
-// Horner's rule, with the constant term first.
-template <class... Rest>
-XSIMD_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) {
-    return {first};
-  } else {
-    return xsimd::fma(polynomial(x, rest...), x, Vec(first));
-  }
-}
-
-// A minimax rational fit, within 4e-7 of tanh. It has no branch and no exp, unlike xsimd's.
-XSIMD_INLINE Vec fast_tanh(Vec x) {
-  x = clamp(x, -7.9F, 7.9F);
-  const Vec square = x * x;
-  return x *
-         polynomial(square, 1.0F, 1.34283509e-01F, 3.55208048e-03F, 2.15552299e-05F,
-                    1.47113160e-08F) /
-         polynomial(square, 1.0F, 4.67616786e-01F, 2.60911125e-02F, 3.37865809e-04F,
-                    8.32124557e-07F);
 }
 
 // to[c][r] = row(r)[c], in whole squares of kLanes. Rows past `rows` count as zeros.

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/fast_math.h"
 #include "nn/kernel.h"
 
 namespace pgcore {

@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "base/fast_math.h"
+
 namespace pgcore {
 namespace {
 
@@ -138,23 +140,37 @@ void Distribution::prepare(DistributionTile& tile, bool logs) const {
         store(logits + row + s, legal_logit(tile, row + s));
     }
   }
+  // Row by row, so that the inner loops' vectors are independent and their latencies overlap.
   for (const Head head : heads_) {
+    TileRow largest;
+    TileRow totals;
     for (size_t s = 0; s < count; s += kLanes) {
-      Vec largest = load(logits + head.first + s);
-      for (size_t at = head.first + kTile + s; at < head.end; at += kTile) {
-        largest = xsimd::max(largest, load(logits + at));
+      store(&largest[s], load(logits + head.first + s));
+      store(&totals[s], Vec(0.0F));
+    }
+    for (size_t row = head.first + kTile; row < head.end; row += kTile) {
+      for (size_t s = 0; s < count; s += kLanes) {
+        store(&largest[s], xsimd::max(load(&largest[s]), load(logits + row + s)));
       }
-      Vec total(0.0F);
-      for (size_t at = head.first + s; at < head.end; at += kTile) {
-        const Vec weight = xsimd::exp(load(logits + at) - largest);
-        store(probs + at, weight);
-        total += weight;
+    }
+    for (size_t row = head.first; row < head.end; row += kTile) {
+      for (size_t s = 0; s < count; s += kLanes) {
+        const Vec shifted = load(logits + row + s) - load(&largest[s]);
+        const Vec weight = exp_of_negative(shifted);
+        store(logits + row + s, shifted);
+        store(probs + row + s, weight);
+        add_to(&totals[s], weight);
       }
-      const Vec share = 1.0F / total;
-      const Vec log_total = logs ? xsimd::log(total) : Vec(0.0F);
-      for (size_t at = head.first + s; at < head.end; at += kTile) {
-        store(probs + at, load(probs + at) * share);
-        store(logits + at, load(logits + at) - largest - log_total);
+    }
+    TileRow& log_totals = largest;
+    for (size_t s = 0; s < count; s += kLanes) {
+      if (logs) store(&log_totals[s], log_of_positive(load(&totals[s])));
+      store(&totals[s], 1.0F / load(&totals[s]));
+    }
+    for (size_t row = head.first; row < head.end; row += kTile) {
+      for (size_t s = 0; s < count; s += kLanes) {
+        store(probs + row + s, load(probs + row + s) * load(&totals[s]));
+        if (logs) add_to(logits + row + s, -load(&log_totals[s]));
       }
     }
   }
