@@ -1,0 +1,74 @@
+"""Bad input gets one message. A fault in the user's own code, or in ours, keeps its traceback."""
+
+import sys
+import traceback
+from typing import Any
+
+import gymnasium
+from pydantic import ValidationError
+
+from pgcore import _core
+from pgcore._checks import did_you_mean
+
+
+class UsageError(ValueError):
+    """The command line itself is wrong."""
+
+
+_BAD_INPUT = (
+    ValueError,
+    TypeError,
+    OSError,
+    MemoryError,
+    OverflowError,
+    ImportError,
+    _core.NumericalError,
+    _core.EnvFailure,
+    gymnasium.error.Error,
+)
+_OUR_PACKAGES = sys.stdlib_module_names | {
+    *("pgcore", "gymnasium", "numpy", "pydantic", "rich", "tomli_w"),
+    *("matplotlib", "mpi4py", "numba", "onnx", "PIL", "tensorboardX"),
+}
+
+
+def report(error: Exception) -> int:
+    """Prints the error and returns the exit status: 2 for a wrong flag or setting, else 1."""
+    if _from_user_code(error) or not isinstance(error, _BAD_INPUT):
+        traceback.print_exception(error)
+        return 1
+    print(f"pgcore: error: {describe(error)}", file=sys.stderr)
+    return 2 if isinstance(error, UsageError | ValidationError) else 1
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, ValidationError):
+        return "; ".join(map(_describe_setting, error.errors()))
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError) and not isinstance(error, _core.TooLarge):
+        return f"out of memory ({error})"
+    return str(error) or type(error).__name__
+
+
+def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"pgcore: warning: {message}", file=sys.stderr)
+
+
+def _describe_setting(problem: Any) -> str:
+    text: str = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return text
+    name, given = problem["loc"][0], problem["input"]
+    hint = ""
+    if problem["type"] == "literal_error":
+        hint = did_you_mean(str(given), problem["ctx"]["expected"].split("'")[1::2])
+    text = text.replace("a valid tuple", "a list, such as [64, 64]").removeprefix("Input ")
+    return f"{name} {text[0].lower()}{text[1:]}, not {given!r:.80}{hint}"
+
+
+def _from_user_code(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
+    cause = error.__cause__
+    return not packages <= _OUR_PACKAGES or (cause is not None and _from_user_code(cause))
