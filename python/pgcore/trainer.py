@@ -1,16 +1,18 @@
 """The one training loop."""
 
 import math
-import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from pgcore import _core
 from pgcore._checks import check_seed, whole_number
+from pgcore._files import PathLike
 from pgcore._ranks import Ranks
+from pgcore.checkpoint import Init, Start, load_trainer, save_trainer
+from pgcore.checkpoint.policies import ARCHITECTURE
 from pgcore.config import TRPO, Config, GradientConfig, SearchConfig
 from pgcore.envs import EnvLike, resolve
 from pgcore.envs.source import Source
@@ -23,15 +25,14 @@ from pgcore.presets import make_config
 
 Callback = Callable[["Trainer", Metrics], bool | None]
 
-POLICY_SETTINGS = (
-    "hidden",
-    "activation",
-    "score_actions",
-    "init_std",
-    "init_probs",
-    "init_mean",
-    "init_weights",
-)
+POLICY_SETTINGS = (*ARCHITECTURE, "init_std", "init_probs", "init_mean", "init_weights")
+
+
+def _preset(
+    env: EnvLike, algo: str | None, start: Start | None, settings: Mapping[str, Any]
+) -> Config:
+    inherited = start.settings(algo) if start else {}
+    return make_config(env if isinstance(env, str) else None, algo, inherited, settings)
 
 
 def _fit_num_envs(config: Config, source: Source) -> Config:
@@ -48,6 +49,7 @@ def _fit_num_envs(config: Config, source: Source) -> Config:
 class Trainer:
     """Trains one policy on one environment. With no config, it takes PPO's preset.
 
+    `init` is a file, a policy or a trainer to fine-tune a copy of.
     `advantage_fn(batch, values)` replaces the algorithm's own advantages, once an iteration.
     `comm` is an mpi4py communicator whose ranks share the environments out.
     """
@@ -59,31 +61,50 @@ class Trainer:
         *,
         seed: int | None = 0,
         threads: int | None = None,
+        init: "Init | None" = None,
         advantage_fn: AdvantageFunction | None = None,
         comm: Any = None,
     ) -> None:
+        start = None if init is None else Start(init)
         if config is None:
-            config = make_config(env if isinstance(env, str) else None, None)
+            config = _preset(env, None, start, {})
         if not isinstance(config, Config) or not hasattr(config, "algo"):
             raise TypeError(f"config must be an object such as pgcore.PPO(), not {config!r}")
         self.seed = check_seed(seed)
         self.ranks = Ranks(comm)
+        self.advantage_fn = advantage_fn
+        self.env = env
+        config = start.fit(config) if start else config
         self.source = resolve(env, config.env_kwargs, config.async_envs)
-        self.config = _fit_num_envs(config, self.source)
-        self.policy = Policy(
-            self.source.observation_space,
-            self.source.action_space,
-            seed=self.seed,
-            threads=threads,
-            **{name: getattr(config, name) for name in POLICY_SETTINGS},
-        )
-        self.method = self._make_method(advantage_fn)
+        try:
+            self.config = _fit_num_envs(config, self.source)
+            self.policy = self._make_policy(threads, start)
+            self.method = self._make_method(advantage_fn)
+            if start:
+                start.apply(self)
+        except BaseException:
+            self.close()
+            raise
         self.steps = self.iterations = self.episodes = 0
         self.seconds = 0.0
-        self._episode_return = self._episode_length = math.nan
-        self._last_decay = 1.0
+        self.episode_return = self.episode_length = math.nan
+        self.last_decay = 1.0
         self._lock = threading.RLock()
         self._stepping = False
+
+    def _make_policy(self, threads: int | None, start: Start | None) -> Policy:
+        source = self.source
+        if start:
+            start.codec.require_same(source.codec)
+        names = ARCHITECTURE if start else POLICY_SETTINGS
+        settings = {name: getattr(self.config, name) for name in names}
+        return Policy(
+            source.observation_space,
+            source.action_space,
+            seed=self.seed,
+            threads=threads,
+            **settings,
+        )
 
     def _make_method(self, advantage_fn: AdvantageFunction | None) -> Method:
         config = self.config
@@ -147,14 +168,14 @@ class Trainer:
     def _decay(self) -> float:
         if getattr(self.config, "lr_schedule", "constant") == "linear":
             if self.steps < self.config.steps:
-                self._last_decay = 1 - self.steps / self.config.steps
+                self.last_decay = 1 - self.steps / self.config.steps
             else:
                 warnings.warn(
                     "the learning rate's decay has ended, so it stays at its last value; "
                     "train(steps=N) stretches the decay to N steps",
                     stacklevel=3,
                 )
-        return self._last_decay
+        return self.last_decay
 
     def _record(self, tally: _core.Tally, seconds: float) -> Metrics:
         self.method.limit.report(tally)
@@ -166,23 +187,42 @@ class Trainer:
         self.episodes += int(episodes)
         self.seconds += seconds
         if episodes:
-            self._episode_return, self._episode_length = returns / episodes, lengths / episodes
+            self.episode_return, self.episode_length = returns / episodes, lengths / episodes
         return {
             "iteration": self.iterations,
             "steps": self.steps,
             "episodes": self.episodes,
-            "episode_return": self._episode_return,
-            "episode_length": self._episode_length,
+            "episode_return": self.episode_return,
+            "episode_length": self.episode_length,
             "seconds": self.seconds,
             "steps_per_second": steps / seconds,
         }
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes all that a resume needs to one .npz file, atomically."""
-        from pgcore.checkpoint import save_trainer
+    def save(self, path: PathLike) -> None:
+        """Writes all that a resume needs to one .npz file, atomically.
 
+        With a `comm`, every rank must call it, and rank 0 writes.
+        """
         with self._lock:
             save_trainer(self, path)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathLike,
+        *,
+        env: "EnvLike | None" = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        advantage_fn: AdvantageFunction | None = None,
+        comm: Any = None,
+    ) -> Self:
+        """Resumes a saved run, on any number of threads or ranks.
+
+        No code that the file names is run, so `env` must be given again unless it is a built-in
+        or registered id. So must `advantage_fn`, and any `env_kwargs` that are objects or paths.
+        """
+        return load_trainer(cls, path, env, env_kwargs, threads, advantage_fn, comm)
 
     def close(self) -> None:
         """Closes the Python environments that pgcore made."""
@@ -196,16 +236,20 @@ def train(
     config: Config | None = None,
     seed: int | None = 0,
     threads: int | None = None,
+    init: "Init | None" = None,
     callbacks: Iterable[Callback] = (),
     advantage_fn: AdvantageFunction | None = None,
     **settings: Any,
 ) -> Trainer:
     """Trains with the preset for (env, algo), or with `config`, changed by any `settings`."""
+    start = None if init is None else Start(init)
     if config is None:
-        config = make_config(env if isinstance(env, str) else None, algo, settings)
+        config = _preset(env, algo, start, settings)
     elif algo not in (None, config.algo):
         raise ValueError(f"algo is {algo!r}, but the config is for {config.algo!r}")
     else:
         config = config.replace(**settings)
-    trainer = Trainer(env, config, seed=seed, threads=threads, advantage_fn=advantage_fn)
+    trainer = Trainer(
+        env, config, seed=seed, threads=threads, init=start, advantage_fn=advantage_fn
+    )
     return trainer.train(callbacks=callbacks)
