@@ -1,10 +1,28 @@
 """This process's place among those that train one policy together."""
 
+import atexit
+import os
+import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pgcore._checks import check_threads
+
+
+@cache
+def _abort_after_uncaught_error() -> None:
+    """A rank that failed would wait in MPI_Finalize, and the others in their next all-reduce."""
+    from mpi4py import MPI
+
+    @atexit.register
+    def abort() -> None:
+        if hasattr(sys, "last_value") and not MPI.Is_finalized():
+            sys.stdout.flush()
+            MPI.COMM_WORLD.Abort(1)
 
 
 class Ranks:
@@ -19,6 +37,40 @@ class Ranks:
             from mpi4py import MPI
 
             self.all_reduce = lambda values: comm.Allreduce(MPI.IN_PLACE, values)
+            _abort_after_uncaught_error()
+
+    def first(self, value: Any) -> Any:
+        """Rank 0's value."""
+        return value if self.size == 1 else self.comm.bcast(value)
+
+    def require_same(self, **values: Any) -> None:
+        """Raises on every rank unless all gave equal values. Others would diverge, or hang."""
+        if self.size == 1:
+            return
+        gathered = self.comm.allgather(values)
+        for rank, theirs in enumerate(gathered):
+            for name, value in theirs.items():
+                if value != gathered[0].get(name):
+                    raise ValueError(
+                        f"every rank needs the same {name}, but rank 0 has "
+                        f"{gathered[0].get(name)} and rank {rank} has {value}"
+                    )
+
+    def threads(self, threads: int | None) -> int:
+        """`threads`, by default this rank's share of the cores that it has in common with others."""
+        if self.size == 1:
+            return check_threads(threads)
+        from mpi4py import MPI
+
+        cores = os.sched_getaffinity(0) if sys.platform == "linux" else {0}
+        machine = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
+        sharing = sum(bool(cores & theirs) for theirs in machine.allgather(cores))
+        machine.Free()
+        return check_threads(max(1, check_threads(None) // sharing) if threads is None else threads)
+
+    def any(self, flag: bool) -> bool:
+        """Whether the flag is set on some rank."""
+        return self.total(flag)[0] > 0
 
     def share(self, num_envs: int) -> range:
         """The global indices of this rank's environments."""
