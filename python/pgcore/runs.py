@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self, TypeAlias, get_args
+from typing import Any, Self, get_args
 
 import tomli_w
 
+from pgcore import checkpoint
 from pgcore._checks import check_seed
-from pgcore._files import atomic_write
+from pgcore._files import PathLike, atomic_write
 from pgcore.config import ALGORITHMS, Config
+from pgcore.envs import LIBRARY_SUFFIXES
 from pgcore.trainer import Trainer
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 CONFIG = "config.toml"
 METRICS = "metrics.csv"
@@ -88,19 +88,33 @@ def read_config(path: PathLike) -> Recipe:
 def write_config(path: PathLike, env: str, config: Config, seed: int) -> None:
     """Writes every setting, so that `pgcore train --config` repeats the run."""
     settings = config.model_dump(exclude_none=True)
-    # TOML has no null. The checkpoint keeps these arguments, and a comment names them here.
-    nulls = [key for key, value in config.env_kwargs.items() if _holds_none(value)]
-    for key in nulls:
+    # An argument that TOML cannot hold, such as None, becomes a comment.
+    unfit = [key for key, value in config.env_kwargs.items() if not _fits_toml(value)]
+    for key in unfit:
         del settings["env_kwargs"][key]
     top = {"env": env, "algo": config.algo, "seed": seed, "preset": False}
-    notes = "".join(f"# {key!r} = {config.env_kwargs[key]!r}\n" for key in nulls)
+    notes = "".join(f"# {key!r} = {config.env_kwargs[key]!r}\n" for key in unfit)
     with atomic_write(path) as file:
         file.write((tomli_w.dumps(top | settings) + notes).encode())
 
 
-def _holds_none(value: Any) -> bool:
-    items = value.values() if isinstance(value, dict) else value
-    return any(map(_holds_none, items)) if isinstance(value, dict | list | tuple) else value is None
+def _fits_toml(value: Any) -> bool:
+    try:
+        tomli_w.dumps({"value": value})
+    except TypeError:
+        return False
+    return True
+
+
+def names_code(env: str) -> bool:
+    """Whether opening `env` imports a module or loads a library, which no file may ask for."""
+    return ":" in env or env.endswith(LIBRARY_SUFFIXES)
+
+
+def read_info(path: Path) -> checkpoint.Info:
+    """What a saved file says about its run. For a run's best policy, the checkpoint tells."""
+    beside = path.with_name(CHECKPOINT)
+    return checkpoint.read_info(beside if path.name == BEST and beside.exists() else path)
 
 
 def saved_file(path: PathLike, best: bool = False) -> Path:
@@ -220,20 +234,20 @@ class Run:
     def __init__(self, folder: PathLike, trainer: Trainer, env: str) -> None:
         self.folder = Path(folder)
         self.writes = trainer.ranks.rank == 0
-        self._trainer = trainer
-        self._env = env
+        self.trainer = trainer
+        self.env = env
         self._written_config: Config | None = None
         self._logs: list[MetricsLog] = []
 
     def log(self, name: str = METRICS) -> MetricsLog:
         """Opens a CSV file of the run, cut back to where the trainer stands."""
-        self._logs.append(MetricsLog(self.folder / name, self._trainer.iterations))
+        self._logs.append(MetricsLog(self.folder / name, self.trainer.iterations))
         return self._logs[-1]
 
     def save(self) -> None:
-        trainer = self._trainer
+        trainer = self.trainer
         if self.writes and trainer.config is not self._written_config:
-            write_config(self.folder / CONFIG, self._env, trainer.config, trainer.seed)
+            write_config(self.folder / CONFIG, self.env, trainer.config, trainer.seed)
             self._written_config = trainer.config
         # Rows first: a resume can drop those past the checkpoint, but cannot make up lost ones.
         for log in self._logs:

@@ -1,5 +1,6 @@
 """Bad input gets one message. A fault in the user's own code, or in ours, keeps its traceback."""
 
+import os
 import sys
 import traceback
 from typing import Any
@@ -34,7 +35,8 @@ _OUR_PACKAGES = sys.stdlib_module_names | {
 
 def report(error: Exception) -> int:
     """Prints the error and returns the exit status: 2 for a wrong flag or setting, else 1."""
-    if _from_user_code(error) or not isinstance(error, _BAD_INPUT):
+    expected = isinstance(error, _BAD_INPUT) and not _from_user_code(error)
+    if not expected or os.environ.get("PGCORE_TRACEBACK"):
         traceback.print_exception(error)
         return 1
     print(f"pgcore: error: {describe(error)}", file=sys.stderr)

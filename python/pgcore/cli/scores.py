@@ -1,0 +1,21 @@
+"""How an evaluation is sized and printed."""
+
+from pgcore.envs.source import Source
+from pgcore.evaluation import Evaluation
+
+
+def default_episodes(source: Source) -> int:
+    return 100 if source.native else 20
+
+
+def score_line(
+    result: Evaluation, deterministic: bool, objective: str = "start-value", gamma: float = 1.0
+) -> str:
+    name = "return" if gamma == 1 else "discounted return"
+    if objective.startswith("average"):
+        name = objective.replace("-", " ")
+    low, high = result.ci
+    return (
+        f"{name} {result.mean:.5g} (95% interval {low:.5g} to {high:.5g}) over "
+        f"{len(result.returns)} episodes, {'most likely' if deterministic else 'sampled'} actions"
+    )
