@@ -16,6 +16,11 @@ def launched() -> bool:
     return any(int(os.environ.get(name, 1)) > 1 for name in sizes)
 
 
+def launcher_rank() -> int:
+    """This process's rank by its launcher, or 0 without one."""
+    return int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
+
+
 @contextmanager
 def world() -> Iterator[Any]:
     """Gives COMM_WORLD, and ends the whole job if an exception escapes on this rank.
@@ -28,8 +33,12 @@ def world() -> Iterator[Any]:
     except BaseException as error:
         if comm.Get_size() == 1 or (isinstance(error, SystemExit) and not error.code):
             raise
-        report = "".join(traceback.format_exception(error))
-        print(f"rank {comm.Get_rank()} failed:\n{report}", file=sys.stderr, flush=True)
+        if not isinstance(error, SystemExit):
+            report = "".join(traceback.format_exception(error))
+            print(f"rank {comm.Get_rank()} failed:\n{report}", file=sys.stderr)
+        elif isinstance(error.code, str):
+            print(error.code, file=sys.stderr)
+        sys.stderr.flush()
         sys.stdout.flush()
         comm.Abort(1)
         raise

@@ -57,7 +57,7 @@ class Ranks:
                     )
 
     def threads(self, threads: int | None) -> int:
-        """`threads`, by default this rank's share of the cores that it has in common with others."""
+        """`threads`, by default a fair share of the cores that ranks have in common."""
         if self.size == 1:
             return check_threads(threads)
         from mpi4py import MPI

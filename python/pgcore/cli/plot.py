@@ -1,0 +1,26 @@
+"""Draw learning curves from the folders of `pgcore train` and `pgcore compare`."""
+
+from pathlib import Path
+
+from pgcore.cli.flags import Parser
+from pgcore.comparison.plotting import X_LABELS, check_plot, plot_curves
+from pgcore.comparison.saved import read_curves
+from pgcore.comparison.statistics import STATISTICS
+
+
+def add_plot_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--x", choices=X_LABELS, default="steps", help="the plot's horizontal axis [steps]")
+    add("--statistic", choices=STATISTICS, default="mean", help="its average over seeds [mean]")
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("plot", __doc__)
+    add = parser.add_argument
+    add("folder", nargs="+", type=Path, help="runs, comparisons, or folders that hold them")
+    add("-o", "--out", type=Path, default="curves.png", help="a .png, .pdf or .svg [curves.png]")
+    add_plot_flags(parser)
+    args = parser.parse(argv)
+    check_plot(args.out)
+    plot_curves(read_curves(args.folder), args.out, args.x, args.statistic)
+    print(f"Wrote {args.out}")
