@@ -85,7 +85,35 @@ struct LaneRandom : Xoshiro<Bits> {
   }
 };
 
-// The stored streams of a set of environments.
+// The stored streams of one block.
+struct BlockStreams {
+  std::uint32_t* words;
+  size_t stride;
+
+  [[nodiscard]] XSIMD_INLINE Random get(size_t lane) const {
+    Random random;
+    for (size_t i = 0; i < 4; ++i) random.words[i] = words[i * stride + lane];
+    return random;
+  }
+  XSIMD_INLINE void put(size_t lane, const Random& random) const {
+    for (size_t i = 0; i < 4; ++i) words[i * stride + lane] = random.words[i];
+  }
+
+  [[nodiscard]] XSIMD_INLINE LaneRandom get_lanes(size_t lane) const {
+    LaneRandom random;
+    for (size_t i = 0; i < 4; ++i) random.words[i] = load(words + i * stride + lane);
+    return random;
+  }
+  // Only the lanes in `advance` move on, so that no stream depends on its neighbours.
+  XSIMD_INLINE void put_lanes(size_t lane, const LaneRandom& random, Mask advance) const {
+    const auto moved = xsimd::batch_bool_cast<std::uint32_t>(advance);
+    for (size_t i = 0; i < 4; ++i) {
+      std::uint32_t* word = words + i * stride + lane;
+      store(word, xsimd::select(moved, random.words[i], load(word)));
+    }
+  }
+};
+
 class Streams : public LaneArray<std::uint32_t> {
  public:
   explicit Streams(Blocks blocks) : LaneArray(blocks, 4) {}
@@ -97,29 +125,7 @@ class Streams : public LaneArray<std::uint32_t> {
     }
   }
 
-  [[nodiscard]] XSIMD_INLINE LaneRandom get_lanes(size_t block, size_t lane) const {
-    LaneRandom random;
-    for (size_t i = 0; i < 4; ++i) random.words[i] = load(row(block, i) + lane);
-    return random;
-  }
-  // Only the lanes in `advance` move on, so that no stream depends on its neighbours.
-  XSIMD_INLINE void put_lanes(size_t block, size_t lane, const LaneRandom& random,
-                              Mask advance) const {
-    const auto moved = xsimd::batch_bool_cast<std::uint32_t>(advance);
-    std::uint32_t* words = row(block) + lane;
-    for (size_t i = 0, step = stride(); i < 4; ++i, words += step) {
-      store(words, xsimd::select(moved, random.words[i], load(words)));
-    }
-  }
-
-  [[nodiscard]] Random get(size_t block, size_t lane) const {
-    Random random;
-    for (size_t i = 0; i < 4; ++i) random.words[i] = row(block, i)[lane];
-    return random;
-  }
-  void put(size_t block, size_t lane, const Random& random) const {
-    for (size_t i = 0; i < 4; ++i) row(block, i)[lane] = random.words[i];
-  }
+  [[nodiscard]] BlockStreams of(size_t block) const { return {row(block), stride()}; }
 };
 
 }  // namespace pgcore

@@ -94,6 +94,11 @@ struct Spaces {
     }
   }
 
+  void clip(float* action) const {
+    action += categories.size();
+    for (size_t i = 0; i < low.size(); ++i) action[i] = std::clamp(action[i], low[i], high[i]);
+  }
+
   static bool all_finite(const float* values, size_t count) {
     int finite = 1;
     for (size_t i = 0; i < count; ++i) finite &= static_cast<int>(std::isfinite(values[i]));

@@ -48,9 +48,11 @@ std::unique_ptr<Env> tabular_env(size_t num_envs, size_t block_size, const std::
 std::unique_ptr<Env> compiled_env(size_t num_envs, size_t block_size, const std::string& name,
                                   const Spaces& spaces, size_t state_size, std::uintptr_t reset,
                                   std::uintptr_t step,
-                                  const py::array_t<double, py::array::c_style>& params) {
+                                  const py::array_t<double, py::array::c_style>& params,
+                                  bool masked) {
   require(reset != 0 && step != 0, "a compiled function is missing");
-  return scalar_env({.name = name, .spaces = spaces, .cost = 100}, cut(num_envs, block_size),
+  return scalar_env({.name = name, .spaces = spaces, .masked = masked, .cost = 100},
+                    cut(num_envs, block_size),
                     Compiled{name, state_size, std::bit_cast<decltype(&pgcore_env_reset)>(reset),
                              std::bit_cast<decltype(&pgcore_env_step)>(step), params.data()});
 }
@@ -108,7 +110,7 @@ void bind_envs(py::module_& module) {
                       cut(num_envs, block_size), ContextualBandit{arms, weights, reward_std});
   });
   module.def("compiled_env", &compiled_env, "num_envs"_a, "block_size"_a, "name"_a, "spaces"_a,
-             "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(),
+             "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(), "masked"_a,
              py::keep_alive<0, 8>());
   module.def("python_env",
              [](size_t num_envs, const std::string& name, const Spaces& spaces, bool masked,

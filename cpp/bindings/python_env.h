@@ -5,7 +5,7 @@
 
 namespace pgcore {
 
-// The adapter is a pgcore._adapters.Adapter. The two sides talk through its arrays.
+// The adapter is a pgcore.envs.adapters.Adapter. The two sides talk through its arrays.
 class PythonEnv final : public Env {
  public:
   PythonEnv(EnvTraits description, size_t num_envs, py::object adapter)
@@ -16,7 +16,8 @@ class PythonEnv final : public Env {
         obs_(shared<float>("obs", {num_envs, obs_width()})),
         final_obs_(shared<float>("final_obs", {num_envs, obs_width()})),
         rewards_(shared<float>("rewards", {num_envs})),
-        flags_(shared<std::int32_t>("flags", {num_envs})) {}
+        flags_(shared<std::int32_t>("flags", {num_envs})),
+        stale_(shared<bool>("stale", {1})) {}
 
   void seed(std::uint64_t seed, std::uint64_t first_index) override {
     NativeCall::in_python([&] { adapter_.attr("seed")(seed, first_index); });
@@ -24,15 +25,13 @@ class PythonEnv final : public Env {
 
   void reset(size_t /*block*/) override {
     NativeCall::in_python([&] { adapter_.attr("reset")(); });
-    std::fill_n(flags_, blocks.num_envs, 0);
   }
 
   void observe(size_t /*block*/, Table obs) override {
     const size_t width = obs_width();
     std::copy_n(obs_, blocks.num_envs * width, obs.data);
     for (size_t i = 0; i < blocks.num_envs; ++i) {
-      // After an ending, the next observation may be filler, whose mask means nothing.
-      check_obs(i, &obs.at(i, 0), flags_[i] == 0 || traits.can_pause);
+      check_obs(i, &obs.at(i, 0), true);
     }
   }
 
@@ -58,6 +57,7 @@ class PythonEnv final : public Env {
   }
 
   void list_state(StateList& /*state*/) override {}
+  [[nodiscard]] bool stale() const override { return *stale_; }
 
  private:
   template <class T>
@@ -77,6 +77,7 @@ class PythonEnv final : public Env {
   float* final_obs_;
   float* rewards_;
   std::int32_t* flags_;
+  bool* stale_;
 };
 
 }  // namespace pgcore

@@ -24,32 +24,41 @@ struct Compiled {
   [[nodiscard]] size_t state_size() const { return doubles; }
 
   void reset(Lane& lane) const {
-    Stream stream(lane.random);
-    checked(reset_function(lane.state, lane.obs, params, &stream), "reset", lane);
+    Call call(lane);
+    check(reset_function(lane.state, lane.obs, params, &call), "reset", call);
   }
 
   std::int32_t step(Lane& lane, const float* action, float& reward) const {
-    Stream stream(lane.random);
+    Call call(lane);
     double paid = 0;
-    const std::int32_t status = step_function(lane.state, action, lane.obs, &paid, params, &stream);
+    const std::int32_t status = step_function(lane.state, action, lane.obs, &paid, params, &call);
+    check(status, "step", call);
     reward = static_cast<float>(paid);
-    return checked(status, "step", lane);
+    return status;
   }
 
-  struct Stream : pgcore_rng {
-    explicit Stream(Random& source)
-        : pgcore_rng{[](pgcore_rng* self) { return static_cast<Stream*>(self)->random->uniform(); },
-                     [](pgcore_rng* self) { return static_cast<Stream*>(self)->random->normal(); }},
-          random(&source) {}
-    Random* random;
+  // What stands behind the pgcore_rng of one call.
+  struct Call : pgcore_rng {
+    explicit Call(Lane& stepped)
+        : pgcore_rng{[](pgcore_rng* self) { return of(self).lane.random.uniform(); },
+                     [](pgcore_rng* self) { return of(self).lane.random.normal(); },
+                     [](pgcore_rng* self, const char* text) -> std::int32_t {
+                       if (text != nullptr) of(self).reason = text;
+                       return PGCORE_FAILED;
+                     }},
+          lane(stepped) {}
+    static Call& of(pgcore_rng* self) { return *static_cast<Call*>(self); }
+
+    Lane& lane;
+    std::string reason;
   };
 
-  std::int32_t checked(std::int32_t status, const char* function, const Lane& lane) const {
-    if (status < 0 || status > kDone) {
-      throw EnvFailure(name + " (environment " + std::to_string(lane.index) + "): " + function +
-                       " failed with status " + std::to_string(status));
-    }
-    return status;
+  void check(std::int32_t status, const char* function, const Call& call) const {
+    if (status >= 0 && status <= kDone) return;
+    const std::string why =
+        call.reason.empty() ? " with status " + std::to_string(status) : ": " + call.reason;
+    throw EnvFailure(name + " (environment " + std::to_string(call.lane.index) + "): " + function +
+                     " failed" + why);
   }
 };
 

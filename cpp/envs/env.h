@@ -57,6 +57,8 @@ class Env {
   virtual void observe(size_t block, Table obs) = 0;
   virtual void step(size_t block, const Step& step) = 0;
   virtual void list_state(StateList& state) = 0;
+  // True if someone else has stepped the user's own objects since the last reset.
+  [[nodiscard]] virtual bool stale() const { return false; }
 
   [[nodiscard]] size_t obs_width() const { return traits.spaces.obs_width(traits.masked); }
   // Room for `samples` observations, in the layout that this environment writes.

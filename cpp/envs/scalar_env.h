@@ -36,7 +36,7 @@ class ScalarEnv final : public Env {
       Lane lane = open(block, i);
       restart(lane);
       age_.row(block)[i] = 0;
-      streams_.put(block, i, lane.random);
+      streams_.of(block).put(i, lane.random);
     }
   }
 
@@ -61,6 +61,7 @@ class ScalarEnv final : public Env {
       }
       Lane lane = open(block, i);
       for (size_t a = 0; a < action_.fields(); ++a) action[a] = io.actions.at(i, a);
+      if constexpr (!Dynamics::kTrusted) traits.spaces.clip(action);
       std::int32_t flags = dynamics_.step(lane, action, io.rewards[i]);
       if (++ages[i] >= limit) flags |= kTruncated;
       if constexpr (!Dynamics::kTrusted) {
@@ -73,7 +74,7 @@ class ScalarEnv final : public Env {
         ages[i] = 0;
       }
       io.flags[i] = flags;
-      streams_.put(block, i, lane.random);
+      streams_.of(block).put(i, lane.random);
     }
     std::copy_n(obs_.row(block), lanes * width, io.obs.data);
   }
@@ -88,7 +89,7 @@ class ScalarEnv final : public Env {
  private:
   [[nodiscard]] Lane open(size_t block, size_t i) const {
     return {blocks.first(block) + i, state_.record(block, i), obs_.record(block, i),
-            streams_.get(block, i)};
+            streams_.of(block).get(i)};
   }
 
   void restart(Lane& lane) const {

@@ -32,7 +32,7 @@ class VectorEnv final : public Env {
   void reset(size_t block) override {
     for (size_t lane = 0; lane < blocks.lanes(block); lane += kLanes) {
       State state{};
-      restart(block, lane, Mask(true), state);
+      restart(streams_.of(block), lane, Mask(true), state);
       write(state, state_.row(block) + lane, state_.stride());
       store(age_.row(block) + lane, IntVec(0));
     }
@@ -51,6 +51,7 @@ class VectorEnv final : public Env {
     const size_t stride = state_.stride();
     float* states = state_.row(block);
     std::int32_t* ages = age_.row(block);
+    const BlockStreams streams = streams_.of(block);
     const IntVec limit(io.time_limit > 0 ? io.time_limit : INT32_MAX);
     for (size_t lane = 0; lane < lanes; lane += kLanes) {
       const Mask active = has_bits(load(io.active + lane), ~0);
@@ -73,7 +74,7 @@ class VectorEnv final : public Env {
         if (xsimd::any(has_bits(flags, io.keep_final))) {
           write(Dynamics::observe(state), io.final_obs.data + lane, io.final_obs.feature_stride);
         }
-        restart(block, lane, done, state);
+        restart(streams, lane, done, state);
       }
       write(state, states + lane, stride);
       write(Dynamics::observe(state), io.obs.data + lane, io.obs.feature_stride);
@@ -101,10 +102,10 @@ class VectorEnv final : public Env {
     for (size_t i = 0; i < Size; ++i) store(to + i * stride, values[i]);
   }
 
-  XSIMD_INLINE void restart(size_t block, size_t lane, Mask which, State& state) const {
-    LaneRandom random = streams_.get_lanes(block, lane);
+  static XSIMD_INLINE void restart(BlockStreams streams, size_t lane, Mask which, State& state) {
+    LaneRandom random = streams.get_lanes(lane);
     const State start = Dynamics::start(random);
-    streams_.put_lanes(block, lane, random, which);
+    streams.put_lanes(lane, random, which);
     for (size_t i = 0; i < kFields; ++i) state[i] = where(which, start[i], state[i]);
   }
 

@@ -19,7 +19,8 @@ double Gradient::norm() const {
 // Each piece must be worth the clearing and adding of its own partial gradient.
 void Gradient::plan_pieces() {
   const size_t tiles = samples.tiles();
-  const size_t by_samples = std::max({tiles / 4, std::min<size_t>(tiles / 2, 8), std::min<size_t>(tiles, 2)});
+  const size_t by_samples =
+      std::max({tiles / 4, std::min<size_t>(tiles / 2, 8), std::min<size_t>(tiles, 2)});
   const size_t by_cost = samples.count * sample_cost_ / (4 * size_ + 2000);
   pieces_ = std::clamp<size_t>(std::min(by_samples, by_cost), 1, kMaxPieces);
   if (pieces_ > 2) pieces_ -= pieces_ % 2;

@@ -26,7 +26,7 @@ using TileLoss = std::function<void(Samples tile, size_t worker, float* gradient
 
 class Gradient {
  public:
-  static constexpr size_t kMaxPieces = 32;
+  static constexpr size_t kMaxPieces = 64;
   static constexpr size_t kChunk = 2048;  // parameters in one task of the passes over them
 
   // `sample_cost` is the rough count of cycles for one sample's whole pass.

@@ -68,7 +68,8 @@ Tally Collector::collect(Policy& policy, const Plan& plan, Population population
     progress.episodes.clear();
   }
   // If this rollout is cut short, the environments may be left in the middle of a step.
-  const bool restart = std::exchange(must_restart_, 1) != 0 || (whole && !env.traits.can_pause);
+  const bool restart =
+      std::exchange(must_restart_, 1) != 0 || env.stale() || (whole && !env.traits.can_pause);
   // A narrow block pays for whole vectors, and each step has a fixed cost as well.
   const size_t step_cost = 200 + round_up(env.blocks.size, 4) * (policy.cost() + env.traits.cost);
   const size_t cost = blocks * step_cost * (whole ? std::max(expected, last_rows_) : plan.steps);
@@ -174,12 +175,13 @@ void Collector::draw_noise(const Policy& policy, const Plan& plan, size_t block)
   const size_t lanes = env.blocks.lanes(block);
   const std::int32_t* actives = active_.row(block);
   float* fresh = fresh_noise_.row(block);
+  const BlockStreams streams = streams_.of(block);
   for (size_t lane = 0; lane < lanes; lane += kLanes) {
     const Mask active = has_bits(load(actives + lane), 1);
     if (xsimd::none(active)) continue;
-    LaneRandom random = streams_.get_lanes(block, lane);
+    LaneRandom random = streams.get_lanes(lane);
     policy.draw_noise(random, fresh + lane, stride);
-    streams_.put_lanes(block, lane, random, active);
+    streams.put_lanes(lane, random, active);
     if (kept == 0) continue;
     // An AR(1) process, started anew with each episode: every step's noise is still N(0, 1).
     const Mask continues = has_bits(load(age_.row(block) + lane), ~0);

@@ -109,6 +109,7 @@ def compiled_env(
     reset: int,
     step: int,
     params: _Doubles,
+    masked: bool,
 ) -> Env: ...
 def python_env(
     num_envs: int, name: str, spaces: Spaces, masked: bool, can_pause: bool, adapter: object, /

@@ -62,7 +62,7 @@ def _open(env: EnvLike, num_envs: int | None, default: int) -> tuple[Source, _co
     if isinstance(env, NativeVectorEnv):
         return source, env.collector
     collector = _core.Collector(source.open(count))
-    collector.seed(check_seed(None), 0)
+    collector.seed(check_seed(getattr(env, "first_seed", None)), 0)
     return source, collector
 
 
@@ -111,5 +111,5 @@ def rollout(
         limit.report(collector.collect(policy.native, plan))
         return read_batch(collector, policy.codec)
     finally:
-        if not isinstance(env, VectorEnv):
+        if not isinstance(env, VectorEnv | Source):
             source.close()

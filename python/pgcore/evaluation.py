@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from pgcore import _core
 from pgcore._checks import check_seed, did_you_mean, whole_number
 from pgcore.config import Objective
-from pgcore.envs import EnvLike, resolve
+from pgcore.envs import EnvLike, borrowed
 from pgcore.envs.source import TimeLimit
 from pgcore.policy import Policy, require_policy
 
@@ -53,6 +52,14 @@ class Evaluation:
         return f"Evaluation(mean={self.mean:.6g}, ci=({low:.6g}, {high:.6g}), episodes={count})"
 
 
+def check_objective(objective: Objective, gamma: float) -> None:
+    if objective not in get_args(Objective):
+        hint = did_you_mean(str(objective), get_args(Objective))
+        raise ValueError(f"unknown objective {objective!r}{hint}")
+    if not 0 <= gamma <= 1 or (gamma == 1 and objective == "average-value"):
+        raise ValueError("gamma must be between 0 and 1, and below 1 for the average value")
+
+
 def evaluate(
     policy: Policy,
     env: EnvLike,
@@ -74,13 +81,9 @@ def evaluate(
     """
     require_policy(policy)
     episodes = whole_number("episodes", episodes, 1, 10**8)
-    if objective not in get_args(Objective):
-        hint = did_you_mean(str(objective), get_args(Objective))
-        raise ValueError(f"unknown objective {objective!r}{hint}")
-    if not 0 <= gamma <= 1 or (gamma == 1 and objective == "average-value"):
-        raise ValueError("gamma must be between 0 and 1, and below 1 for the average value")
+    check_objective(objective, gamma)
     per_step = objective.startswith("average")
-    with closing(resolve(env, env_kwargs, async_envs)) as source:
+    with borrowed(env, env_kwargs, async_envs) as source:
         policy.codec.require_same(source.codec)
         count = source.count(
             num_envs, min(episodes, _NATIVE_ENVS if source.native else _PYTHON_ENVS)

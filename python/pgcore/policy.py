@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from pgcore import _core
 from pgcore._checks import check_seed, check_threads, finite_floats
 from pgcore._network import Floats, Network, check_widths
 from pgcore._spaces import Codec
-from pgcore.envs import EnvLike, resolve
+from pgcore.envs import EnvLike, borrowed
 
 
 class Policy(Network[_core.Policy]):
@@ -60,7 +59,7 @@ class Policy(Network[_core.Policy]):
     @classmethod
     def for_env(cls, env: EnvLike, **settings: Any) -> "Policy":
         """A new policy for an environment's spaces. `settings` are the constructor's."""
-        with closing(resolve(env)) as source:
+        with borrowed(env) as source:
             return cls(source.observation_space, source.action_space, **settings)
 
     def _first_parameters(self, std: float, probs: Any, mean: Any, weights: Any) -> Floats:
@@ -145,6 +144,11 @@ class Policy(Network[_core.Policy]):
         from pgcore.export import export_policy
 
         export_policy(self, path, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pgcore.checkpoint import policy_from_bytes, policy_to_bytes
+
+        return policy_from_bytes, (policy_to_bytes(self), self.native.threads)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} -> {self.action_space}, hidden={self.hidden})"

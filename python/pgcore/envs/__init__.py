@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -13,8 +14,8 @@ from pgcore.envs.toy import TOY_ENVS
 from pgcore.envs.vector import NativeVectorEnv, VectorSource
 
 EnvLike: TypeAlias = (
-    "str | os.PathLike[str] | Source | gymnasium.Env[Any, Any] | gymnasium.vector.VectorEnv[Any, Any, Any]"
-    " | Callable[..., gymnasium.Env[Any, Any]]"
+    "str | os.PathLike[str] | Source | gymnasium.Env[Any, Any]"
+    " | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[..., gymnasium.Env[Any, Any]]"
 )
 
 NATIVE_ENVS: dict[str, Callable[..., Source]] = {**CLASSIC_CONTROL, **TOY_ENVS}
@@ -44,6 +45,19 @@ def resolve(
     from pgcore.envs.gym import gymnasium_source
 
     return gymnasium_source(env, kwargs, async_envs, native_ids=NATIVE_ENVS)
+
+
+@contextmanager
+def borrowed(
+    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool = False
+) -> Iterator[Source]:
+    """The Source for one call. It is closed afterwards, unless it is the caller's own."""
+    source = resolve(env, env_kwargs, async_envs)
+    try:
+        yield source
+    finally:
+        if source is not env:
+            source.close()
 
 
 def make_vec(

@@ -29,6 +29,8 @@ enum { PGCORE_RUNNING = 0, PGCORE_TERMINATED = 1, PGCORE_TRUNCATED = 2, PGCORE_F
 struct pgcore_rng {
   double (*uniform)(struct pgcore_rng* rng); /* in [0, 1) */
   double (*normal)(struct pgcore_rng* rng);  /* mean 0, standard deviation 1 */
+  /* return rng->fail(rng, "why"); copies the text for the error, and returns PGCORE_FAILED. */
+  int32_t (*fail)(struct pgcore_rng* rng, const char* reason);
 };
 
 struct pgcore_env_spec {
@@ -40,7 +42,9 @@ struct pgcore_env_spec {
   int32_t max_episode_steps; /* 0 for no limit */
   const float* action_low;   /* action_size each, and may be infinite */
   const float* action_high;
-  const double* params; /* their starting values */
+  const double* params;     /* their starting values */
+  int32_t num_observations; /* if not 0, obs_size is 1 and obs[0] is a whole number below this */
+  int32_t masked; /* if not 0, obs has num_actions more floats: 1 for a legal action, else 0 */
 };
 
 /* Returns PGCORE_ENV_VERSION. */
