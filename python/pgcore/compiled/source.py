@@ -1,0 +1,98 @@
+"""An environment whose reset and step are functions of the C interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from pgcore import _core
+from pgcore._checks import numbers
+from pgcore.envs.source import Source
+
+MAX_SIZE = 2**24
+
+
+@dataclass(frozen=True)
+class Code:
+    """The addresses of the two functions, and the object that keeps them valid."""
+
+    reset: int
+    step: int
+    owner: object
+
+
+class _Anchor(np.ndarray[Any, np.dtype[np.float64]]):
+    """A view of the parameters. The core keeps it alive, and so the code too."""
+
+    code: Code
+
+
+def checked_params(params: ArrayLike) -> NDArray[np.float64]:
+    array = numbers("params", params)
+    if array.size > MAX_SIZE:
+        raise ValueError(f"params may have at most 2^24 numbers, not {array.size}")
+    if np.isnan(array).any():
+        raise ValueError("params must not have NaN")
+    return np.array(array, np.float64, order="C", ndmin=1)
+
+
+class CompiledEnv(Source):
+    """What `numba_env` and `load_library` return. It goes wherever an environment is asked for."""
+
+    def __init__(
+        self,
+        name: str,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        time_limit: int | None,
+        *,
+        state_size: int,
+        masked: bool,
+        params: ArrayLike,
+        code: Code,
+        rebuild: Callable[[], "CompiledEnv"],
+    ) -> None:
+        super().__init__(name, observation_space, action_space, time_limit)
+        self._state_size = state_size
+        self._masked = masked
+        self._params = checked_params(params)
+        self._anchor = self._params.reshape(-1).view(_Anchor)
+        self._anchor.code = code
+        self._rebuild = rebuild
+
+    @property
+    def params(self) -> NDArray[np.float64]:
+        """The parameters. A change, in place or by assignment, reaches running environments."""
+        # A view, so that resizing it cannot move the memory that the core reads.
+        return self._params.view()
+
+    @params.setter
+    def params(self, params: ArrayLike) -> None:
+        values = checked_params(params)
+        if values.shape != self._params.shape:
+            raise ValueError(f"params must have shape {self._params.shape}, not {values.shape}")
+        self._params[...] = values
+
+    def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
+        code = self._anchor.code
+        return _core.compiled_env(
+            num_envs,
+            block_size,
+            self.name,
+            self.codec.native,
+            self._state_size,
+            code.reset,
+            code.step,
+            self._anchor,
+            self._masked,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Addresses mean nothing in another process, which compiles or loads the code anew.
+        return self._rebuild, (), (None, {"params": self._params})
+
+    def __repr__(self) -> str:
+        return f"CompiledEnv({self.name})"
