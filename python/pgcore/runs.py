@@ -14,7 +14,7 @@ from typing import Any, Self, get_args
 import tomli_w
 
 from pgcore import checkpoint
-from pgcore._checks import check_seed
+from pgcore._checks import check_seed, did_you_mean
 from pgcore._files import PathLike, atomic_write
 from pgcore.config import ALGORITHMS, Config
 from pgcore.envs import LIBRARY_SUFFIXES
@@ -80,6 +80,13 @@ def read_config(path: PathLike) -> Recipe:
         own[key] = table.pop(key)
         if type(own[key]) is not kinds[key]:
             raise ValueError(f"{path}: {key} must be {wanted[kinds[key]]}, not {own[key]!r:.80}")
+    known = {*kinds, *(name for cls in ALGORITHMS.values() for name in cls.model_fields)}
+    for key, value in table.items():
+        if key not in known:
+            problem = f"there is no setting {key!r}{did_you_mean(key, known)}"
+            if isinstance(value, dict):
+                problem = f"settings go at the top, and [env_kwargs] is the only table, not [{key}]"
+            raise ValueError(f"{path}: {problem}")
     check_seed(own.get("seed", 0))
     cleared = {name: None for name in _OPTIONAL_SETTINGS if table.get(name) == "none"}
     return Recipe(**own, settings=table | cleared)

@@ -1,11 +1,13 @@
 """The `pgcore` command. Each subcommand is a module with `main(argv)`, imported on use."""
 
 import os
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 from pgcore._checks import did_you_mean
 from pgcore.cli.errors import UsageError, report, show_warning
@@ -18,6 +20,7 @@ COMMANDS = {
     "export": "write a saved policy as ONNX or as a C header",
     "envs": "list the built-in environments and the presets",
 }
+_MODULE_ID = re.compile(r"(--env=)?[\w.]+:\w\S*")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,6 +54,9 @@ def _dispatch(argv: list[str]) -> int | None:
     if command not in COMMANDS:
         hint = did_you_mean(command, COMMANDS) or f"; choose from {', '.join(COMMANDS)}"
         raise UsageError(f"unknown command {command!r}{hint}")
+    # Last, so that `my_envs:Env-v0` finds ./my_envs.py and yet no file here shadows a package.
+    if any(map(_MODULE_ID.fullmatch, rest)) and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
     status: int | None = import_module(f"pgcore.cli.{command}").main(rest)
     return status
 
