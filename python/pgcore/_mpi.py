@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,14 @@ def launcher_rank() -> int:
     return int(os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or 0)
 
 
+def abort(comm: Any) -> None:
+    """Ends every rank, once the launcher has had time to pass on this one's last words."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(0.5)
+    comm.Abort(1)
+
+
 @contextmanager
 def world() -> Iterator[Any]:
     """Gives COMM_WORLD, and ends the whole job if an exception escapes on this rank.
@@ -38,7 +47,5 @@ def world() -> Iterator[Any]:
             print(f"rank {comm.Get_rank()} failed:\n{report}", file=sys.stderr)
         elif isinstance(error.code, str):
             print(error.code, file=sys.stderr)
-        sys.stderr.flush()
-        sys.stdout.flush()
-        comm.Abort(1)
+        abort(comm)
         raise

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pgcore import _mpi
 from pgcore._checks import check_threads
 
 
@@ -21,8 +22,7 @@ def _abort_after_uncaught_error() -> None:
     @atexit.register
     def abort() -> None:
         if hasattr(sys, "last_value") and not MPI.Is_finalized():
-            sys.stdout.flush()
-            MPI.COMM_WORLD.Abort(1)
+            _mpi.abort(MPI.COMM_WORLD)
 
 
 class Ranks:

@@ -30,6 +30,7 @@ _KINDS = {
     "eval_episodes": (int,),
     "eval_deterministic": (bool,),
     "preset": (bool,),
+    "panels": (str,),
 }
 _EPILOG = "Every setting of `pgcore train` is a flag here too, and applies to all configs."
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
@@ -102,10 +103,19 @@ def _arguments(args: argparse.Namespace) -> dict[str, Any]:
     if len(files) > 1:
         raise UsageError(f"give one TOML file, not {' and '.join(files)}")
     study = _read_study(files[0]) if files else {}
-    in_file = study.pop("env", None)
+    in_file = study.pop("env", [])
+    in_file = [in_file] if isinstance(in_file, str) else in_file
     envs = [word for word in args.env if word not in files] or in_file
     if not envs:
         raise UsageError("name an environment or a TOML file (see pgcore compare --help)")
+    for env in in_file if envs is in_file else ():
+        if not isinstance(env, str):
+            raise ValueError(f"{files[0]}: an environment must be an id in quotes, not {env!r:.80}")
+        if runs.names_code(env):
+            raise UsageError(
+                f"{files[0]} is for {env!r}, and pgcore runs no code that a file names: give the "
+                "environments again, on the command line"
+            )
     flags, flag_grid = given_settings(args), _parse_grid(args.grid or [])
     if both := flags.keys() & flag_grid.keys():
         raise UsageError(f"{both.pop()} is given both as a flag and in --grid")
@@ -126,6 +136,10 @@ def _arguments(args: argparse.Namespace) -> dict[str, Any]:
 def main(argv: list[str]) -> int:
     args = _parser().parse(argv)
     arguments = _arguments(args)
+    in_file = arguments.pop("panels", None)
+    # A flag may have fixed the setting that the file makes panels by.
+    fixed = in_file in given_settings(args)
+    panels = args.panels or (None if fixed else in_file)
     if args.plot:
         check_plot(args.plot)
     numbered = (Path("runs", f"compare-{n}") for n in itertools.count(1))
@@ -148,6 +162,6 @@ def main(argv: list[str]) -> int:
         print(f'For a plot, run pip install ".[plot]" and then pgcore plot {out}')
     elif any(len(run.curve) for run in result.runs):
         path = args.plot or out / "curves.png"
-        result.plot(path, args.x, args.statistic)
+        result.plot(path, args.x, args.statistic, panels)
         print(f"Wrote {path}")
     return 1 if result.failures else 0

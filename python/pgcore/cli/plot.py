@@ -12,6 +12,7 @@ def add_plot_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("--x", choices=X_LABELS, default="steps", help="the plot's horizontal axis [steps]")
     add("--statistic", choices=STATISTICS, default="mean", help="its average over seeds [mean]")
+    add("--panels", metavar="SETTING", help="a panel for each value of a setting that varies")
 
 
 def main(argv: list[str]) -> None:
@@ -22,5 +23,5 @@ def main(argv: list[str]) -> None:
     add_plot_flags(parser)
     args = parser.parse(argv)
     check_plot(args.out)
-    plot_curves(read_curves(args.folder), args.out, args.x, args.statistic)
+    plot_curves(read_curves(args.folder), args.out, args.x, args.statistic, args.panels)
     print(f"Wrote {args.out}")

@@ -65,11 +65,25 @@ def check_plot(path: Path) -> str:
     return suffix
 
 
+def _split(curves: Curves, setting: str) -> Curves:
+    """Moves `setting=value` from each label to its panel's title."""
+    split = {}
+    for (env, label), seeds in curves.items():
+        words = label.split(", ")
+        moved = [word for word in words if word.startswith(f"{setting}=")]
+        kept = ", ".join(word for word in words if word not in moved)
+        split[", ".join([env, *moved]), kept or "run"] = seeds
+    if split.keys() == curves.keys():
+        raise ValueError(f"cannot make panels by {setting!r}: no config's label names it")
+    return split
+
+
 def plot_curves(
     curves: Curves,
     path: str | os.PathLike[str] | None = None,
     x: str = "steps",
     statistic: str = "mean",
+    panels: str | None = None,
 ) -> Any:
     """A matplotlib Figure, also saved to `path` in the format that its suffix names."""
     for name, value, known in (("x", x, X_LABELS), ("statistic", statistic, STATISTICS)):
@@ -82,10 +96,12 @@ def plot_curves(
     curves = {key: kept for key, seeds in curves.items() if (kept := [c for c in seeds if len(c)])}
     if not curves:
         raise ValueError("there is nothing to plot: no run has finished an episode")
+    one_scale = len({env for env, _ in curves}) == 1
+    curves = _split(curves, panels) if panels else curves
     envs, labels = (list(dict.fromkeys(names)) for names in zip(*curves, strict=True))
     columns = min(len(envs), _PANELS_ACROSS)
     rows = math.ceil(len(envs) / columns)
-    width, height = (6.4, 3.5) if len(envs) == 1 else (3.6 * columns, 2.9 * rows)
+    width, height = (6.4, 3.5) if len(envs) == 1 else (4.2 * columns, 3.1 * rows)
     entry_width = 0.6 + 0.068 * max(map(len, labels))
     legend_rows = math.ceil(len(labels) / max(1, int(width / entry_width)))
     with matplotlib.rc_context(_STYLE):
@@ -93,7 +109,8 @@ def plot_curves(
         figure = Figure(figsize=size, layout="constrained")
         lines = {}
         for panel, env in enumerate(envs):
-            axes = figure.add_subplot(rows, columns, panel + 1)
+            shared = figure.axes[0] if one_scale and panel else None
+            axes = figure.add_subplot(rows, columns, panel + 1, sharey=shared)
             own = {label: seeds for (name, label), seeds in curves.items() if name == env}
             for label, seeds in own.items():
                 lines[label] = _draw_line(axes, seeds, x, statistic, labels.index(label))

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 from rich import box
-from rich.console import Console, Group
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -113,7 +113,7 @@ def _table(rows: Sequence[Summary]) -> Table:
         collapse_padding=True,
     )
     table.add_column("config", overflow="fold")
-    to_target = () if target is None else ("reached", "steps to\ntarget", "seconds\nto target")
+    to_target = () if target is None else ("reached", "steps to\ntarget", "secs to\ntarget")
     for header in ("seeds", "mean\n[95%]", "IQM\n[95%]", *to_target, "steps/s"):
         table.add_column(Text(header), justify="right", overflow="fold")
     for row in rows:
@@ -167,10 +167,17 @@ class Comparison:
         return {key: [run.curve for run in runs] for key, runs in self._groups().items()}
 
     def plot(
-        self, path: str | os.PathLike[str] | None = None, x: str = "steps", statistic: str = "mean"
+        self,
+        path: str | os.PathLike[str] | None = None,
+        x: str = "steps",
+        statistic: str = "mean",
+        panels: str | None = None,
     ) -> Any:
-        """The learning curves, against "steps" or "seconds", as a matplotlib Figure."""
-        return plot_curves(self.curves, path, x, statistic)
+        """The learning curves, against "steps" or "seconds", as a matplotlib Figure.
+
+        `panels` names a setting of the grid, each of whose values gets a panel of its own.
+        """
+        return plot_curves(self.curves, path, x, statistic, panels)
 
     def write_csv(self, folder: str | os.PathLike[str]) -> None:
         """Writes summary.csv, runs.csv and curves.csv."""
@@ -190,9 +197,21 @@ class Comparison:
                 for error, count in Counter(run.error for run in bad).most_common(3):
                     yield Text(f"  {count} x {error}")
 
-    def __rich__(self) -> Group:
-        by_env = itertools.groupby(self.summary, lambda row: row.env)
-        return Group(*(_table(list(rows)) for _, rows in by_env), *self._failure_lines())
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for _, group in itertools.groupby(self.summary, lambda row: row.env):
+            rows = list(group)
+            table = _table(rows)
+            if (
+                console.measure(table, options=options.update_width(10_000)).maximum
+                <= options.max_width
+            ):
+                yield table
+                continue
+            # Long labels would be folded beyond reading, so they go in a key below the table.
+            yield _table([dataclasses.replace(r, config=str(n)) for n, r in enumerate(rows, 1)])
+            yield from (Text(f"{n:>3}  {row.config}") for n, row in enumerate(rows, 1))
+            yield Text()
+        yield from self._failure_lines()
 
     def __repr__(self) -> str:
         text = io.StringIO()

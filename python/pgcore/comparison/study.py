@@ -188,8 +188,10 @@ def make_cases(
     points = _grid_points(grid)
     bases = _variants(configs, shared)
     varied = [name for name, values in grid.items() if len(values) > 1]
+    # The grid overrides the configs, so what it sets no longer tells them apart.
+    stated = [base.stated() | points[0] for base in bases]
     variants, labels = [], []
-    for base, automatic in zip(bases, label_differences([b.stated() for b in bases]), strict=True):
+    for base, automatic in zip(bases, label_differences(stated), strict=True):
         prefix = [base.name or automatic] if base.name or len(bases) > 1 or not varied else []
         for point in points:
             variants.append(_Variant(None, base.base, (*base.layers, point)))

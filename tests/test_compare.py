@@ -1,0 +1,245 @@
+"""pgcore.compare: what it runs, where, and what it keeps."""
+
+import functools
+import subprocess
+import sys
+import threading
+import weakref
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+
+import gymnasium
+import pytest
+
+import pgcore
+from pgcore.comparison import Comparison, run
+
+ENV = "CartPole-v1"
+QUICK = {"steps": 1500, "hidden": (8,), "preset": False, "eval_episodes": 4}
+compare = functools.partial(pgcore.compare, **QUICK)
+
+
+class Inline(Executor):
+    """Runs each job at once, and plays Ctrl-C on the job after `limit`."""
+
+    def __init__(self, limit=None):
+        self.seeds, self.limit = [], limit
+
+    def submit(self, call, seed):
+        future = Future()
+        if self.limit is not None and len(self.seeds) >= self.limit:
+            future.set_exception(KeyboardInterrupt())
+        else:
+            self.seeds.append(seed)
+            future.set_result(call(seed))
+        return future
+
+
+def bits(result):
+    return [(r.config, r.seed, r.score, r.curve[:, [0, 2]].tolist()) for r in result.runs]
+
+
+def alone(env, algo, seed):
+    config = pgcore.config.ALGORITHMS[algo](steps=1500, hidden=(8,))
+    trainer = pgcore.train(env, config=config, seed=seed, threads=2)
+    return trainer.steps, pgcore.evaluate(trainer.policy, env, 4, seed=seed).mean
+
+
+@pytest.mark.parametrize("executor", [None, ThreadPoolExecutor])
+def test_each_run_has_the_bits_of_a_run_alone(executor):
+    algos = ["ppo", "reinforce", "genetic"]
+    if executor:
+        with executor(2) as pool:
+            result = compare("Pendulum-v1", algos, [5, 1], executor=pool)
+    else:
+        result = compare("Pendulum-v1", algos, [5, 1])
+    assert [(r.config, r.seed) for r in result.runs] == [(a, s) for a in algos for s in (5, 1)]
+    for r in result.runs:
+        assert (r.steps, r.score) == alone("Pendulum-v1", r.config, r.seed)
+
+
+def test_each_run_gets_its_own_copy_of_an_environment_object():
+    with ThreadPoolExecutor(2) as pool:
+        result = compare(gymnasium.make(ENV), "reinforce", 2, executor=pool)
+    for r in result.runs:
+        assert (r.steps, r.score) == alone(gymnasium.make(ENV), "reinforce", r.seed)
+
+
+def test_a_factory_that_cannot_be_pickled_runs_on_threads():
+    lock = threading.Lock()
+    result = compare(lambda: lock and gymnasium.make(ENV), "reinforce", 1)
+    assert result.runs[0].score == alone(lambda: gymnasium.make(ENV), "reinforce", 0)[1]
+
+
+SCRIPT = """
+import os, gymnasium, pgcore
+from gymnasium.envs.classic_control import CartPoleEnv
+print("started")
+
+class Crashes(CartPoleEnv):
+    def step(self, action):
+        os._exit(3)
+
+class Mine(CartPoleEnv):
+    pass
+
+gymnasium.register("Mine-v0", "__main__:Mine", max_episode_steps=20)
+envs = {"id": "Mine-v0", "lambda": lambda: gymnasium.make("Mine-v0"), %s}
+result = pgcore.compare(envs, "reinforce", 2, steps=100, workers=2)
+print([run.error for run in result.runs])
+"""
+
+
+@pytest.mark.parametrize("crash", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_script_needs_no_main_guard_and_survives_a_crash(tmp_path, crash):
+    (tmp_path / "script.py").write_text(SCRIPT % ('"crash": Crashes' * crash))
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    errors = [None] * 4 + ["the run's process died"] * 2 * crash
+    assert printed.splitlines() == ["started", str(errors)]
+
+
+def test_a_failed_run_is_reported_and_stops_no_other():
+    configs = {"good": {}, "wild": {"optimizer": "sgd", "lr": 1e30}}
+    result = compare(ENV, configs, 3, algo="reinforce")
+    assert [(row.seeds, row.failed) for row in result.summary] == [(3, 0), (0, 3)]
+    assert "diverged" in result.failures[0].error
+    assert "3 failed" in str(result)
+    assert "diverged" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("configs", "grid", "labels"),
+    [
+        (None, None, ["ppo"]),
+        ("ppo", {"algo": ["trpo"]}, ["trpo"]),
+        ({"algo": "reinforce", "lr": 0.1}, None, ["reinforce"]),
+        (
+            [pgcore.PPO(lr=0.1), pgcore.PPO(lr=0.2), "trpo"],
+            None,
+            ["ppo, lr=0.1", "ppo, lr=0.2", "trpo"],
+        ),
+        ({"mine": "trpo"}, {"hidden": [(), (4, 4)]}, ["mine, hidden=[]", "mine, hidden=[4,4]"]),
+        (None, {"algo": ["ppo", "trpo"], "lr": [0.1]}, ["ppo", "trpo"]),
+    ],
+)
+def test_labels_name_what_differs(configs, grid, labels):
+    result = compare(ENV, configs, 1, grid=grid, executor=Inline())
+    assert [row.config for row in result.summary] == labels
+
+
+def test_settings_are_layered_over_the_preset():
+    preset = pgcore.Trainer(ENV).config
+    result = pgcore.compare(ENV, {"a": {}, "b": {"num_steps": 7}}, 1, steps=1, executor=Inline())
+    batches = [preset.num_envs * preset.num_steps, preset.num_envs * 7]
+    assert [r.steps for r in result.runs] == batches
+    assert result.summary[0].target == 475
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"envs": "CartPol-v1"}, "CartPole-v1"),
+        ({"envs": []}, "no environment"),
+        ({"envs": [ENV, ENV]}, "given 2 times"),
+        ({"configs": []}, "no config"),
+        ({"configs": ["ppo", "ppo"]}, "given 2 times"),
+        ({"configs": [3]}, "a config is"),
+        ({"configs": ["ppo", "reinforce"], "clip": 0.1}, "reinforce has no setting 'clip'"),
+        ({"seeds": 0}, "seeds must be between"),
+        ({"seeds": []}, "number of seeds"),
+        ({"seeds": 10**9}, "seeds must be between"),
+        ({"seeds": [1, 1]}, "given 2 times"),
+        ({"grid": {"lr": 0.1}}, "list of values"),
+        ({"grid": {"lr": [0.1, -1]}}, "lr"),
+        ({"target": float("nan")}, "finite"),
+        ({"target": {"CartPole": 1}}, "did you mean"),
+        ({"workers": 2}, "not both"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run(tmp_path, arguments, message):
+    executor = Inline()
+    with pytest.raises((ValueError, TypeError), match=message):
+        compare(**{"envs": ENV} | arguments, executor=executor, out=tmp_path / "out")
+    assert not executor.seeds
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_interrupted_comparison_resumes_without_repeating_runs(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        compare(ENV, "reinforce", 5, out=tmp_path, executor=Inline(limit=3))
+    assert [r.seed for r in Comparison.load(tmp_path).runs] == [0, 1, 2]
+    (tmp_path / "runs/0-seed-1.json").write_text('{"env": ')
+    rest = Inline()
+    resumed = compare(ENV, "reinforce", 6, out=tmp_path, executor=rest)
+    assert rest.seeds == [1, 3, 4, 5]
+    assert bits(resumed) == bits(compare(ENV, "reinforce", 6)) == bits(Comparison.load(tmp_path))
+
+
+def test_a_failed_run_is_tried_again(tmp_path):
+    for _ in range(2):
+        executor = Inline()
+        assert compare(lambda: 1 / 0, seeds=1, out=tmp_path, executor=executor).failures
+        assert executor.seeds == [0]
+
+
+def pendulum(gravity):
+    return lambda: gymnasium.make("Pendulum-v1", g=gravity)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lr": 0.5}, "lr was 0.001 and is now 0.5"),
+        ({"target": 3}, "target was"),
+        ({"configs": "ppo"}, "it compares actor-critic"),
+        ({"envs": pendulum(2.0)}, "behaved differently"),
+    ],
+)
+def test_a_folder_with_other_settings_is_refused_and_left_alone(tmp_path, change, message):
+    same = {"envs": pendulum(10.0), "configs": "actor-critic", "seeds": 1, "steps": 1}
+    same |= {"max_episode_steps": 5, "out": tmp_path}
+    compare(**same, executor=Inline())
+    compare(**same, executor=Inline(limit=0))
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    with pytest.raises(ValueError, match=message):
+        compare(**same | change, executor=Inline())
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_someone_elses_folder_is_refused(tmp_path):
+    (tmp_path / "summary.csv").write_text("mine")
+    with pytest.raises(ValueError, match="not empty"):
+        compare(ENV, out=tmp_path)
+
+
+def test_no_trainer_outlives_its_run(monkeypatch):
+    alive, counts = weakref.WeakSet(), []
+
+    def tracked(*args, **kwargs):
+        alive.add(trainer := pgcore.Trainer(*args, **kwargs))
+        counts.append(len(alive))
+        return trainer
+
+    monkeypatch.setattr(run, "Trainer", tracked)
+    result = compare(ENV, "actor-critic", 3, num_steps=1, steps=4000, executor=Inline())
+    assert counts == [1, 1, 1]
+    assert all(20 < len(r.curve) <= 101 for r in result.runs)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGALRM")
+@pytest.mark.parametrize("env", [ENV, "FrozenLake8x8-v1"])
+def test_ctrl_c_ends_the_runs_under_way(env):
+    script = f"""
+import multiprocessing, signal, pgcore
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+compare = pgcore.compare
+signal.alarm(2)
+try:
+    compare({env!r}, steps=10**12, workers=1)
+except KeyboardInterrupt:
+    print(multiprocessing.active_children())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=60
+    )
+    assert (done.stdout, done.stderr) == ("[]\n", "")
