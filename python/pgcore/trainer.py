@@ -70,15 +70,18 @@ class Trainer:
             config = _preset(env, None, start, {})
         if not isinstance(config, Config) or not hasattr(config, "algo"):
             raise TypeError(f"config must be an object such as pgcore.PPO(), not {config!r}")
-        self.seed = check_seed(seed)
         self.ranks = Ranks(comm)
+        self.seed = self.ranks.first(check_seed(seed)) if seed is None else check_seed(seed)
         self.advantage_fn = advantage_fn
         self.env = env
         config = start.fit(config) if start else config
         self.source = resolve(env, config.env_kwargs, config.async_envs)
         try:
             self.config = _fit_num_envs(config, self.source)
-            self.policy = self._make_policy(threads, start)
+            if self.ranks.size > 1:
+                settings = self.config.model_dump(exclude={"env_kwargs"})
+                self.ranks.require_same(seed=self.seed, algorithm=config.algo, **settings)
+            self.policy = self._make_policy(self.ranks.threads(threads), start)
             self.method = self._make_method(advantage_fn)
             if start:
                 start.apply(self)
@@ -157,7 +160,7 @@ class Trainer:
         while self.steps < target:
             metrics = self.step()
             stops = [callback(self, metrics) for callback in callbacks]
-            if any(stops):
+            if self.ranks.any(any(stops)):
                 break
         return self
 

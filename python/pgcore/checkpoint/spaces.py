@@ -52,7 +52,9 @@ def build_space(data: dict[str, Any], place: str, arrays: Arrays) -> spaces.Spac
         return spaces.MultiDiscrete(nvec, nvec.dtype.type, start=arrays[f"{place}/start"])
     if kind == "MultiBinary":
         space = spaces.MultiBinary(data["n"])
-        whole_number("the size of a MultiBinary space", math.prod(space.shape), 0, MAX_WIDTH)
+        # Each action's flag has weights of its own, so the file's size limits their number.
+        most = arrays["policy/parameters"].size if place == "action_space" else MAX_WIDTH
+        whole_number("the size of a MultiBinary space", math.prod(space.shape), 0, most)
         return space
     if kind == "Discrete":
         # Gymnasium before 1.2 has no dtype argument.

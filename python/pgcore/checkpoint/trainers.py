@@ -166,9 +166,12 @@ def load_trainer(
     _check_sizes(archive, record, info.config)
     env, kwargs = info.environment(env, env_kwargs)
     config = info.config.replace(env_kwargs=kwargs)
-    trainer = cls(
-        env, config, seed=record.seed, threads=threads, advantage_fn=advantage_fn, comm=comm
-    )
+    try:
+        trainer = cls(
+            env, config, seed=record.seed, threads=threads, advantage_fn=advantage_fn, comm=comm
+        )
+    except _core.TooLarge as error:
+        raise CheckpointError(f"{path} is too large for this machine: {error}") from None
     try:
         codec.require_same(trainer.source.codec)
         _restore(archive, record, trainer)
