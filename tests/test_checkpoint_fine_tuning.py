@@ -43,6 +43,11 @@ def test_the_saved_architecture_overrides_any_preset(algo):
     assert new.iterations == 1
 
 
+def test_starting_weights_for_another_network_give_way(tmp_path):
+    pgcore.Trainer(ENV, pgcore.PPO(init_weights=(1, 2)), init=trained()).save(tmp_path / "run.npz")
+    assert pgcore.Trainer.load(tmp_path / "run.npz").config.init_weights is None
+
+
 def test_a_policy_alone_gets_a_new_critic():
     old = trained()
     new = pgcore.Trainer(ENV, pgcore.PPO(critic_hidden=(2,)), init=old.policy)

@@ -99,8 +99,7 @@ class Trainer:
         source = self.source
         if start:
             start.codec.require_same(source.codec)
-        names = ARCHITECTURE if start else POLICY_SETTINGS
-        settings = {name: getattr(self.config, name) for name in names}
+        settings = {name: getattr(self.config, name) for name in POLICY_SETTINGS}
         return Policy(
             source.observation_space,
             source.action_space,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from pgcore.checkpoint.archive import Archive
+from pgcore.checkpoint.info import ARRAY_SETTINGS
 from pgcore.checkpoint.policies import ARCHITECTURE, archive_policy, checked_codec, restore_weights
 from pgcore.checkpoint.trainers import archive_trainer, check_critics, critics_of, uses_critic
 from pgcore.config import Config, GradientConfig
@@ -74,7 +75,7 @@ class Start:
                 raise ValueError(
                     f"{name} is {asked!r}, but init was trained with {saved!r}; leave {name} out"
                 )
-        return config.replace(**needed)
+        return config.replace(**needed, **dict.fromkeys(ARRAY_SETTINGS))  # init takes their place
 
     def apply(self, trainer: "Trainer") -> None:
         archive, estimator = self._archive, trainer.method.estimator
