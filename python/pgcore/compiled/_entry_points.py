@@ -8,7 +8,6 @@ import numba
 import numpy as np
 from gymnasium import spaces
 from numba import carray, types
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from pgcore._core import TERMINATED, TRUNCATED
 from pgcore._spaces import ActionCodec, Codec, Shape
@@ -35,10 +34,11 @@ def _array(dtype: Any, shape: Shape, readonly: bool = False) -> Any:
 
 def _compile(role: str, function: Any, arguments: tuple[Any, ...]) -> Any:
     """The function compiled for exactly these types, to which a call then converts."""
-    dispatcher = Compiler().jit(function, forceinline=True)
+    compiler = Compiler()
     try:
+        dispatcher = compiler.jit(function, forceinline=True)
         dispatcher.compile(arguments)
-    except (NumbaError, UnsupportedBytecodeError, NotImplementedError) as error:
+    except Exception as error:  # Numba raises many kinds besides its own
         hint = ""
         if "setitem(readonly" in str(error):
             hint = "params, the action and global arrays are read-only. "
@@ -51,6 +51,8 @@ def _compile(role: str, function: Any, arguments: tuple[Any, ...]) -> Any:
             f"{role} uses np.random or random, which no seed of pgcore's can reproduce; "
             "use the rng argument: rng.uniform(), rng.normal() or rng.integers(n)"
         )
+    if any(isinstance(kind, types.NumpyFlatType) for kind in compiler.types_used()):
+        raise TypeError(f"{role} uses .flat, whose indices Numba cannot check; use .ravel()")
     _check_result(role, dispatcher.nopython_signatures[-1].return_type)
     return dispatcher
 

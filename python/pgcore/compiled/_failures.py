@@ -22,8 +22,8 @@ _Fail = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p)
 
 
 @ctypes.CFUNCTYPE(None, _Fail, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
-def _report(fail: Any, rng: int, error: object, trace: Any) -> None:
-    reason = f"{type(error).__name__}: {error}"
+def _report(fail: Any, rng: int, error: Any, trace: Any) -> None:
+    reason = "".join(traceback.format_exception_only(error)).strip()
     if frames := traceback.extract_tb(trace):
         reason += f" (in {frames[-1].name}, {frames[-1].filename}:{frames[-1].lineno})"
     fail(rng, reason.encode(errors="backslashreplace"))
@@ -35,6 +35,10 @@ def _emit_report(context: Any, builder: Any, status: Any, rng: Any) -> None:
     context.call_conv.raise_error(builder, python, status)
     slots = [cgutils.alloca_once(builder, python.pyobj, zfill=True) for _ in range(3)]
     python.err_fetch(*slots)
+    # Before Python 3.12, a fetched value may be just the exception's arguments.
+    kind = ir.FunctionType(ir.VoidType(), [slot.type for slot in slots])
+    normalize = cgutils.get_or_insert_function(builder.module, kind, "PyErr_NormalizeException")
+    builder.call(normalize, slots)
     raised = [builder.load(slot) for slot in slots]
     none = python.borrow_none()
     _, error, trace = (builder.select(cgutils.is_null(builder, x), none, x) for x in raised)

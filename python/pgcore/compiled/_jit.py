@@ -67,6 +67,12 @@ class Compiler:
             cell.cell_contents = self._translate(cell.cell_contents, names)
         return self._copies[function]
 
+    def types_used(self) -> Iterator[Any]:
+        """The type of every variable in what has been compiled."""
+        for copy in self._copies.values():
+            for compiled in copy.overloads.values():
+                yield from compiled.type_annotation.typemap.values()
+
     def _helper(self, function: Any) -> Any:
         is_new = function not in self._copies
         copy = self.jit(function)

@@ -2,7 +2,7 @@
 
 import dis
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -25,17 +25,17 @@ _ARGUMENTS = {
 _OUTPUTS = ("state", "obs", "mask")
 
 
-def _rebound_names(function: Function) -> set[str]:
-    """The local names that are assigned to, other than by an operator such as +=."""
-    names: set[str] = set()
+def _assignments(function: Function) -> Iterator[tuple[str, bool]]:
+    """Each local name that is assigned to, and whether by an operator such as +=."""
     for before, instruction in pairwise(dis.get_instructions(function)):
         if instruction.opname.startswith(("STORE_FAST", "STORE_DEREF")):
             # Python 3.13 fuses a store with the store or the load that follows it.
             stored = instruction.argval
             stored = stored if isinstance(stored, tuple) else (stored,)
             in_place = before.opname == "BINARY_OP" and before.argrepr.endswith("=")
-            names.update(stored[in_place : instruction.opname.count("STORE")])
-    return names
+            yield from zip(
+                stored[: instruction.opname.count("STORE")], (in_place, False), strict=False
+            )
 
 
 def _plain(role: str, function: Function) -> Function:
@@ -49,9 +49,11 @@ def _plain(role: str, function: Function) -> Function:
     names = list(signature.parameters)
     if len(names) != len(expected) or (set(names) == set(expected) and tuple(names) != expected):
         raise TypeError(f"{wanted}, not of {signature}")
-    rebound = _rebound_names(plain)
+    assignments = set(_assignments(plain))
     for name, meaning in zip(names, expected, strict=True):
-        if meaning in _OUTPUTS and name in rebound:
+        if meaning == "params" and (name, True) in assignments:
+            raise TypeError(f"{role} changes `{name}` in place, but params are read-only")
+        if meaning in _OUTPUTS and (name, False) in assignments:
             raise TypeError(
                 f"{role} has `{name} = ...`, which leaves pgcore's array as it was; write "
                 f"`{name}[:] = ...` or `{name}[i] = ...`, and give any other value its own name"
@@ -78,10 +80,8 @@ def numba_env(
     `(reward, terminated, truncated)`. `action_mask(state, mask, params)` sets to 0 the entries
     of illegal actions. `rng` has `uniform`, `normal`, `integers` and `random`, as in NumPy.
     """
-    settings: dict[str, Any] = {
-        "state_size": whole_number("state_size", state_size, 0, MAX_SIZE),
-        "params": checked_params(params),
-    }
+    state_size = whole_number("state_size", state_size, 0, MAX_SIZE)
+    params = checked_params(params)
     if max_episode_steps is not None:
         max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
     codec = Codec(observation_space, action_space)
@@ -106,8 +106,10 @@ def numba_env(
         observation_space,
         action_space,
         max_episode_steps,
+        state_size=state_size,
+        params=params,
         masked=action_mask is not None,
-        code=compile_env(reset, step, action_mask, codec, state_size, settings["params"].shape),
+        code=compile_env(reset, step, action_mask, codec, state_size, params.shape),
         rebuild=partial(
             numba_env,
             reset,
@@ -117,7 +119,7 @@ def numba_env(
             max_episode_steps=max_episode_steps,
             action_mask=action_mask,
             name=name,
-            **settings,
+            state_size=state_size,
+            params=params,
         ),
-        **settings,
     )
