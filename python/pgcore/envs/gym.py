@@ -77,7 +77,7 @@ class FactorySource(Source):
         self._make = make
         self._async = async_envs
         self._spare = spare = [first]
-        self._closers = [_closer(self, lambda: spare and spare.pop().close())]
+        self._closers = [_closer(self, lambda: spare.pop().close() if spare else None)]
         self._adapters: weakref.WeakSet[Adapter] = weakref.WeakSet()
         for space in ("observation_space", "action_space"):
             if not hasattr(first, space):

@@ -95,6 +95,11 @@ class VectorAdapter(Adapter):
         self._ages = np.zeros(count, np.int64)
         self._resetting = np.zeros(count, bool)  # the next step is a next-step reset
         self._waiting = np.zeros(count, bool)
+        # Without shared memory, Gymnasium's workers still owe that reset after a reset().
+        base = envs.unwrapped
+        self._may_reset_twice = isinstance(base, AsyncVectorEnv) and not base.shared_memory
+        if self._may_reset_twice:
+            self._resetting = vars(base).setdefault("_pgcore_resetting", self._resetting)
         self._claim(envs)
 
     def _reset_all(self, seeds: list[int] | None) -> Any:
@@ -105,9 +110,11 @@ class VectorAdapter(Adapter):
     def _reset(self, seeds: list[int] | None) -> None:
         self._claim(self._envs)
         obs, info = named(self.name, unpack, "reset", self._reset_all(seeds))
-        self._ages[:] = self._resetting[:] = self._waiting[:] = False
+        self._ages.fill(0)
+        self._resetting &= self._may_reset_twice
+        self._waiting[:] = self._resetting
         self._features[:] = self._encode(obs, self.num_envs)
-        self._write_masks(info, ~self._waiting)
+        self._write_masks(info, np.ones(self.num_envs, bool))
 
     def _reset_lanes(self, lanes: Lanes) -> None:
         result = self._envs.reset(options={"reset_mask": lanes.copy()})
@@ -185,6 +192,8 @@ class VectorAdapter(Adapter):
         if self._mode == AutoresetMode.NEXT_STEP:
             self._resetting[:] = ended
         if self._resets_lanes:
+            cut |= self._waiting & ~ended
+            self._waiting.fill(False)
             self._ages[ended | cut] = 0
             lanes = ended | cut if self._mode == AutoresetMode.DISABLED else cut
             if lanes.any():

@@ -1,8 +1,10 @@
 """`async_envs`: each environment in a process of its own, through Gymnasium's AsyncVectorEnv."""
 
+import pickle
 import traceback
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,8 +16,36 @@ from pgcore.envs.adapters import Env, checked_step, encode_obs, named, unpack
 from pgcore.envs.vector_adapter import VectorAdapter
 
 
+class _Packed(Exception):
+    """Carries a worker's exception, which Gymnasium would rebuild without its traceback."""
+
+
+def _pack(error: BaseException, label: str) -> _Packed:
+    error.add_note(f"In the process of {label}:\n{traceback.format_exc()}")
+    # Unpickling an exception calls its constructor, which may want other arguments.
+    for form in (error, (type(error), error.args, vars(error))):
+        with suppress(Exception):
+            packed = _Packed(pickle.dumps(form))
+            if str(_unpack(packed)) == str(error):
+                return packed
+    return _pack(RuntimeError(repr(error)), label)
+
+
+def _unpack(packed: BaseException) -> BaseException:
+    while isinstance(packed.args[0], _Packed):
+        packed = packed.args[0]
+    form = pickle.loads(packed.args[0])
+    if isinstance(form, BaseException):
+        return form
+    cls, args, attributes = form
+    error: BaseException = cls.__new__(cls)
+    error.args = args
+    vars(error).update(attributes)
+    return error
+
+
 class _Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Runs in a worker. Gymnasium would reshape a wrong result, and drop an error's traceback."""
+    """Runs in a worker, where Gymnasium would reshape an observation of the wrong shape."""
 
     def __init__(self, make: Callable[[], Env], label: str) -> None:
         super().__init__(make())
@@ -26,9 +56,8 @@ class _Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             result = named(self._label, check, method())
             named(self._label, encode_obs, self._codec, result[0])
-        except Exception as error:
-            error.add_note(f"In the process of {self._label}:\n{traceback.format_exc()}")
-            raise
+        except (Exception, KeyboardInterrupt) as error:
+            raise _pack(error, self._label) from None
         return result
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -72,9 +101,8 @@ class WorkerAdapter(VectorAdapter):
             call(*args)
         except BaseException as error:
             self._workers.close(force=True)
-            # Gymnasium raises the worker's exception as the argument of a new one.
-            if error.args and type(error.args[0]) is type(error):
-                raise error.args[0] from None
+            if isinstance(error, _Packed):
+                raise _unpack(error) from None
             raise
 
     def _reset(self, seeds: list[int] | None) -> None:
