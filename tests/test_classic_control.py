@@ -8,7 +8,7 @@ from scipy import stats
 
 import pgcore
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
+pytestmark = [pytest.mark.core, pytest.mark.filterwarnings("ignore:.*out of date")]
 
 PI = np.pi
 CARTPOLE = ([-2.5, -4, -0.25, -4], [2.5, 4, 0.25, 4])

@@ -13,6 +13,8 @@ from scipy import stats
 import pgcore
 from pgcore.policy import Critic
 
+pytestmark = pytest.mark.core
+
 
 def box(*shape):
     return spaces.Box(-2, 2, shape)

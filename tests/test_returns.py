@@ -9,6 +9,8 @@ from reference import assert_close
 
 from pgcore import returns
 
+pytestmark = pytest.mark.core
+
 FRACTIONS = st.sampled_from([0.0, 0.3, 0.9, 1.0])
 
 

@@ -2,14 +2,18 @@
 
 import itertools
 
+import gymnasium
 import numpy as np
 import pytest
 import reference
+from gymnasium import spaces
 from reference import assert_close
 
 import pgcore
 from pgcore import PPO, ActorCritic, Reinforce, _core
 from pgcore.batch import read_batch
+
+pytestmark = pytest.mark.core
 
 SEED = 3
 
@@ -198,7 +202,10 @@ class Shadow:
 
 def follow(env, config, iterations=3):
     """Checks each iteration's weights and metrics, and returns the metrics."""
-    trainer, ahead = (pgcore.Trainer(env, config, seed=SEED, threads=1) for _ in range(2))
+    trainer, ahead = (
+        pgcore.Trainer(env() if callable(env) else env, config, seed=SEED, threads=1)
+        for _ in range(2)
+    )
     shadow = Shadow(trainer, env)
     networks = [(trainer.policy, shadow.actor)]
     networks += [(getattr(trainer, name), pair[1]) for name, pair in shadow.critics.items()]
@@ -215,7 +222,7 @@ def follow(env, config, iterations=3):
             assert history[-1][name] == pytest.approx(expected, rel=1e-3, abs=2e-5), name
         for (network, optimizer), start in zip(networks, starts, strict=True):
             moved = np.abs(optimizer.theta - start).max()
-            assert moved > 0 or config.critic_epochs == 0 or "q_critic" in shadow.critics
+            assert moved > 0 or (config.critic_epochs == 0 and network is trainer.critic)
             assert np.abs(network.parameters - optimizer.theta).max() <= 5e-4 * moved + 5e-7
     return history
 
@@ -307,6 +314,61 @@ def test_reinforce_with_other_batches_and_options(settings):
 def test_actor_critic(env, settings):
     config = ActorCritic(**SGD, lr=0.003, num_steps=11, max_episode_steps=15)
     follow(env, config.replace(**settings))
+
+
+class Noise(gymnasium.Env):
+    """For the action spaces that no native environment has."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (19,))
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.standard_normal(19, np.float32), {}
+
+    def step(self, action):
+        terminated, truncated = self.np_random.random(2) < 0.15
+        return self.reset()[0], float(np.sin(np.sum(action))), terminated, truncated, {}
+
+
+@pytest.mark.parametrize(
+    "action_space",
+    [spaces.MultiDiscrete([3, 2, 5]), spaces.Box(np.float32([0, -4, 1]), np.float32([1, 2, 9]))],
+    ids=["heads", "box"],
+)
+@pytest.mark.parametrize(
+    "config",
+    [
+        ActorCritic(**SGD, lr=0.05, critic="q-v", n_steps=3),
+        PPO(**SGD, lr=0.05, num_steps=16, minibatch_size=30, epochs=2, normalize_obs=False),
+        Reinforce(**SGD, lr=0.05, episodes=9, baseline="leave-one-out", objective="start-value"),
+    ],
+    ids=lambda config: config.algo,
+)
+def test_several_actions_and_batches_with_gaps(config, action_space):
+    def make_envs():  # each of its resets takes a step, which is no transition
+        return gymnasium.vector.SyncVectorEnv([lambda: Noise(action_space)] * 5)
+
+    follow(make_envs, config)
+
+
+def test_scored_actions_share_their_observation_statistics():
+    seen = []
+
+    def record(batch, values):
+        seen.append(batch.obs.astype(float))
+        return batch.rewards
+
+    env, config = "ContextualBandit-v0", ActorCritic(score_actions=True, normalize_obs=True)
+    trainer = pgcore.Trainer(env, config, seed=SEED, advantage_fn=record)
+    seen.append(pgcore.rollout(trainer.policy, env, 32, seed=SEED).obs)
+    policy, obs = trainer.train(300).policy, np.concatenate(seen)
+    x = (obs[0] - obs.mean(axis=(0, 1, 2))) / obs.std(axis=(0, 1, 2))
+    policy.parameters *= 10
+    expected = reference.like_policy(policy).probs(policy.parameters, x.reshape(len(x), -1))
+    assert_close(policy.probs(obs[0]), expected)
 
 
 @pytest.mark.parametrize("cls", [Reinforce, ActorCritic])
