@@ -11,6 +11,7 @@ import sys
 import time
 import tracemalloc
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -230,7 +231,8 @@ def test_a_wrong_header_gives_an_error_or_a_trainer_that_works(path, place, valu
         trainer = pgcore.Trainer.load(path, threads=1)
     except CheckpointError:
         return
-    assert trainer.step()["steps"] > 0
+    with suppress(pgcore.NumericalError):  # 2^70 is a valid learning rate, which diverges
+        assert trainer.step()["steps"] > 0
 
 
 def in_child(work):

@@ -228,7 +228,8 @@ class Trainer:
 
     def close(self) -> None:
         """Closes the Python environments that pgcore made."""
-        self.source.close()
+        if self.source is not self.env:  # another trainer may be using a Source that was passed in
+            self.source.close()
 
 
 def train(
