@@ -97,7 +97,7 @@ _UNITS = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 def _estimate(value: float, low: float, high: float) -> str:
     if math.isnan(value):
         return "-"
-    decimals = 1 if abs(value) >= 10 else 2 if abs(value) >= 1 else 3
+    decimals = sum(abs(value) < size for size in (100, 10, 1, 0.1))  # three digits, or so
     interval = "" if math.isnan(low) else f" [{low:.{decimals}f}, {high:.{decimals}f}]"
     return f"{value:.{decimals}f}{interval}"
 

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import pkgutil
 import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -11,7 +12,6 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
 
 from pgcore.comparison.curves import COLUMNS, CurveRecorder
 from pgcore.comparison.statistics import Values
@@ -62,9 +62,18 @@ def train_and_score(case: Case, seed: int, stop: threading.Event | None = None) 
         ).mean
     except (Exception, SystemExit) as error:
         return failed(case, seed, error)
-    reached = recorder.reached or (None, None)
-    totals = trainer.steps, trainer.seconds
-    return Run(case.env_name, case.label, seed, score, *totals, *reached, curve=recorder.curve)
+    steps_to_target, seconds_to_target = recorder.reached or (None, None)
+    return Run(
+        case.env_name,
+        case.label,
+        seed,
+        score,
+        trainer.steps,
+        trainer.seconds,
+        steps_to_target,
+        seconds_to_target,
+        curve=recorder.curve,
+    )
 
 
 def is_built_in(case: Case) -> bool:
@@ -78,10 +87,10 @@ def pack(case: Case) -> bytes:
         # A fresh process has not seen this one's calls of gymnasium.register. A spec that cannot
         # travel is most likely unrelated, and if not, the run reports the missing id.
         with suppress(Exception):
-            entry = spec.entry_point
+            entry: Any = spec.entry_point
             if isinstance(entry, str) and entry.startswith("__main__:"):
                 spec = copy.copy(spec)
-                spec.entry_point = load_env_creator(entry)
+                spec.entry_point = pkgutil.resolve_name(entry)
             specs[spec.id] = cloudpickle.dumps(spec)
     return bytes(cloudpickle.dumps((case, specs)))
 

@@ -38,7 +38,7 @@ def _read_run(folder: Path) -> Values:
 
 
 def _find(paths: Iterable[Path]) -> list[Path]:
-    found = {}
+    found: dict[Path, Path] = {}
     for path in paths:
         if not path.is_dir():
             raise FileNotFoundError(f"{path} is not a folder")
