@@ -264,6 +264,7 @@ def test_resume_takes_the_same_settings_again_but_no_others(pg):
     pg(f"{TRAIN} --steps 64 --out run --resume run")
     for change in ("--lr 0.5", "--seed 1", "--algo trpo", "--env CartPole-v0", "--env-kwargs a=1"):
         assert "--init run" in pg(f"train --resume run {change}", 2)
+    assert "has 64 already" in pg("train --resume run --steps 32", 2)
     assert len(rows("run/metrics.csv")) == 2
 
 

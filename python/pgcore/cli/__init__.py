@@ -1,5 +1,6 @@
 """The `pgcore` command. Each subcommand is a module with `main(argv)`, imported on use."""
 
+import gc
 import os
 import re
 import signal
@@ -25,6 +26,10 @@ _MODULE_ID = re.compile(r"(--env=)?[\w.]+:\w\S*")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
+    if argv is None:
+        # What has been imported lives as long as the process. Leaving it out of every garbage
+        # collection, the one at exit above all, saves about a tenth of a short run.
+        gc.freeze()
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         try:

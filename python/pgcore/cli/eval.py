@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from pgcore import exact, runs
 from pgcore.callbacks import reported_objective
+from pgcore.checkpoint import Info
 from pgcore.cli import flags
 from pgcore.cli.saved import add_saved_policy
 from pgcore.cli.scores import score_line
@@ -40,8 +41,11 @@ def main(argv: list[str]) -> None:
 
     path = runs.saved_file(args.run, args.best)
     policy = Policy.load(path, threads=args.threads)
-    env, task = _task(path, args)
+    info = runs.read_info(path)
+    env, task = _task(info, args)
     result = evaluate(policy, env, args.episodes, seed=args.seed, **task)
+    trained = f", after {info.steps:,} steps," if info.config and info.path == str(path) else ""
+    print(f"{path}{trained} on {env}")
     print(score_line(result, args.deterministic, task["objective"], task["gamma"]), flush=True)
     with suppress(exact.NoExactAnswer):
         print(f"exact J {exact.solve(policy, env, **task).J:.6g}")
@@ -53,9 +57,8 @@ def main(argv: list[str]) -> None:
         print(f"wrote {args.gif} ({frames} frames)")
 
 
-def _task(path: Path, args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+def _task(info: Info, args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     """The environment and the arguments of `evaluate`: the run's own, changed by the flags."""
-    info = runs.read_info(path)
     env, kwargs = args.env, flags.parse_keywords(args.env_kwargs)
     task: dict[str, Any] = {"objective": "start-value", "gamma": 1.0, "max_episode_steps": None}
     same_env = env is None or info.env_id in (None, env)

@@ -45,7 +45,7 @@ def record(
             raise ValueError(f"{env_id} has no 'rgb_array' render mode, so it cannot be recorded")
         fps = env.metadata.get("render_fps") or 30
         stride = math.ceil(fps / _MAX_FPS)
-        frames = []
+        frames: list[Any] = []
         for step in _play(policy, env, deterministic, seed):
             if len(frames) == MAX_FRAMES:
                 warnings.warn(f"the GIF stops at its limit of {MAX_FRAMES} frames", stacklevel=1)

@@ -58,6 +58,8 @@ def main(argv: list[str]) -> int:
     with _mpi.world() as comm:
         try:
             return _train(args, comm)
+        except KeyboardInterrupt:
+            raise SystemExit("pgcore: interrupted; resume from the last checkpoint") from None
         except Exception as error:
             if comm.Get_rank() > 0:
                 time.sleep(1)  # if all ranks have this error, rank 0 reports it and ends the job
@@ -144,6 +146,8 @@ def _resumed_config(args: argparse.Namespace, info: checkpoint.Info) -> Config:
     keep("algo", args.algo or recipe.algo or saved.algo, saved.algo)
     keep("seed", next(s for s in (args.seed, recipe.seed, info.seed) if s is not None), info.seed)
     config = saved.replace(**layers[0]).replace(**layers[1])
+    if config.steps != saved.steps and config.steps < info.steps:
+        raise UsageError(f"--steps counts from the run's start, and it has {info.steps:,} already")
     for name, value in config:
         if name not in ("steps", "env_kwargs"):
             keep(name, value, getattr(saved, name))
