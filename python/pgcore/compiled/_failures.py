@@ -45,7 +45,7 @@ def _emit_report(context: Any, builder: Any, status: Any, rng: Any) -> None:
     address = context.add_dynamic_addr(builder, ctypes.cast(_report, ctypes.c_void_p).value, "")
     kind = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, python.pyobj, python.pyobj])
     report = builder.bitcast(address, kind.as_pointer())
-    builder.call(report, [member(builder, rng, FAIL, POINTER), rng, error, trace])
+    builder.call(report, [member(builder, rng, cgutils.int32_t(FAIL), POINTER), rng, error, trace])
     for reference in raised:
         python.decref(reference)
     python.gil_release(gil)

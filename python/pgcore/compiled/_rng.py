@@ -21,19 +21,19 @@ RNG = RngType("rng")
 register_model(RngType)(models.OpaqueModel)
 
 
-def member(builder: Any, rng: Any, index: int, kind: Any) -> Any:
+def member(builder: Any, rng: Any, index: Any, kind: Any) -> Any:
     """Emits a load of one of the struct's function pointers."""
     members = builder.bitcast(rng, kind.as_pointer())
-    return builder.load(builder.gep(members, [ir.IntType(32)(index)]))
+    return builder.load(builder.gep(members, [index]))
 
 
 @intrinsic
 def _draw(typing_context: Any, rng: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.DoubleType(), [POINTER]).as_pointer()
-        return builder.call(member(builder, args[0], index.literal_value, kind), args[:1])
+        return builder.call(member(builder, args[0], args[1], kind), args[:1])
 
-    return (types.float64(rng, index), emit) if isinstance(index, types.IntegerLiteral) else None
+    return types.float64(rng, types.int32), emit
 
 
 def _is_none(argument: Any) -> bool:
@@ -49,10 +49,24 @@ def _require_scalars(method: str, *arguments: Any) -> None:
 # Numba wants an overload and its implementation to have equal signatures, annotations included.
 
 
+@overload_method(RngType, "_draws")
+def _draws(rng: Any, index: Any, size: Any) -> Any:
+    def one(rng: Any, index: Any, size: Any) -> Any:
+        return _draw(rng, index)
+
+    def many(rng: Any, index: Any, size: Any) -> Any:
+        draws = np.empty(size)
+        for i in range(draws.size):
+            draws.flat[i] = _draw(rng, index)
+        return draws
+
+    return one if _is_none(size) else many
+
+
 @overload_method(RngType, "random")
 def _random(rng: Any, size: Any = None) -> Any:
     def draw(rng: Any, size: Any = None) -> Any:
-        return rng.uniform(0.0, 1.0, size)
+        return rng._draws(UNIFORM, size)
 
     return draw
 
@@ -61,32 +75,20 @@ def _random(rng: Any, size: Any = None) -> Any:
 def _uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     _require_scalars("uniform", low, high)
 
-    def one(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        return low + (high - low) * _draw(rng, UNIFORM)
+    def draw(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        return low + (high - low) * rng._draws(UNIFORM, size)
 
-    def many(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        draws = np.empty(size)
-        for i in range(draws.size):
-            draws.flat[i] = rng.uniform(low, high)
-        return draws
-
-    return one if _is_none(size) else many
+    return draw
 
 
 @overload_method(RngType, "normal")
 def _normal(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     _require_scalars("normal", loc, scale)
 
-    def one(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        return loc + scale * _draw(rng, NORMAL)
+    def draw(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return loc + scale * rng._draws(NORMAL, size)
 
-    def many(rng: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        draws = np.empty(size)
-        for i in range(draws.size):
-            draws.flat[i] = rng.normal(loc, scale)
-        return draws
-
-    return one if _is_none(size) else many
+    return draw
 
 
 @overload_method(RngType, "integers")
