@@ -251,7 +251,10 @@ def test_resume_is_exact_and_drops_rows_past_the_checkpoint(pg):
     # What a kill leaves: rows from after the checkpoint, and half of one.
     for name in ("metrics.csv", "evaluations.csv"):
         Path("parts", name).write_bytes(Path("whole", name).read_bytes()[:-9])
+    draft = Path("parts/.checkpoint.npz.0123456789ab.tmp")
+    draft.touch()
     pg("train --resume parts --steps 640 --threads 1")
+    assert not draft.exists()
     np.testing.assert_array_equal(weights("parts"), weights("whole"))
     assert rows("parts/metrics.csv") == rows("whole/metrics.csv")
     assert rows("parts/evaluations.csv") == rows("whole/evaluations.csv")

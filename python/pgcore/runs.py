@@ -253,6 +253,9 @@ class Run:
 
     def save(self) -> None:
         trainer = self.trainer
+        if self.writes and self._written_config is None:
+            for draft in self.folder.glob(".*.npz.*.tmp"):  # of a save that was killed
+                draft.unlink()
         if self.writes and trainer.config is not self._written_config:
             write_config(self.folder / CONFIG, self.env, trainer.config, trainer.seed)
             self._written_config = trainer.config

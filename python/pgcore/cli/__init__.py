@@ -18,6 +18,7 @@ COMMANDS = {
     "eval": "measure a saved policy's return, or record it as a GIF",
     "compare": "train many configs over many seeds",
     "plot": "draw learning curves from run folders",
+    "measure": "measure a gradient estimator's variance and bias",
     "export": "write a saved policy as ONNX or as a C header",
     "envs": "list the built-in environments and the presets",
 }
