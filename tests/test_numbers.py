@@ -188,6 +188,14 @@ def test_statistics_of_large_observations_with_a_small_spread():
     np.testing.assert_allclose(state["obs_variance"], seen.var(axis=0), rtol=1e-5)
 
 
+def test_explained_variance_of_large_returns_with_a_small_spread():
+    rewards = np.random.default_rng(0).normal(100, 0.02, 66).astype(np.float32)
+    env = Scripted(lambda step: ([rewards[min(step + 1, 65)] - 100, 0], rewards[step]))
+    trainer = pgcore.Trainer(env, ActorCritic(**SMALL, critic_hidden=(), gamma=0))
+    trainer.critic.parameters = [0.5, 0, 100]  # it is off by half of each deviation
+    assert trainer.step()["explained_variance"] == pytest.approx(0.75, abs=0.01)
+
+
 def test_adams_moments_never_become_denormal():
     config = Reinforce(hidden=(), num_envs=1, num_steps=2)
     trainer = pgcore.Trainer(
