@@ -46,7 +46,7 @@ else()
   # 16 lanes in plain C++, to test the AVX-512 layout on any CPU.
   set(flags_emulated -DXSIMD_WITH_EMULATED=1 "-DXSIMD_DEFAULT_ARCH=emulated<512>")
   # Neither -fno flag changes a result; they let the compiler vectorise plain loops.
-  target_compile_options(settings INTERFACE -Wall -Wextra -Wshadow -fno-math-errno
+  target_compile_options(settings INTERFACE -Wall -Wextra -Wshadow -Wno-psabi -fno-math-errno
                          -fno-trapping-math $<$<BOOL:${PGCORE_WERROR}>:-Werror>)
 endif()
 if(PGCORE_SANITIZE)

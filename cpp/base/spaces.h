@@ -94,6 +94,15 @@ struct Spaces {
     }
   }
 
+  [[nodiscard]] bool is_legal(const float* masked_obs, const float* action) const {
+    const float* mask = masked_obs + obs_width(false);
+    for (const size_t size : categories) {
+      if (mask[static_cast<size_t>(*action++)] <= 0) return false;
+      mask += size;
+    }
+    return true;
+  }
+
   void clip(float* action) const {
     action += categories.size();
     for (size_t i = 0; i < low.size(); ++i) action[i] = std::clamp(action[i], low[i], high[i]);

@@ -26,7 +26,7 @@ constexpr size_t kWakeCost = 40'000;
 constexpr auto kSpinTime = 300us;
 constexpr auto kInterruptPeriod = 50ms;
 
-struct Cancelled {};
+struct Cancelled : std::exception {};
 
 std::atomic<unsigned>& fork_count() {
   static std::atomic<unsigned> count{0};
@@ -58,26 +58,26 @@ bool spin_until(Ready ready) {
 
 }  // namespace
 
-// A worker's own tasks. It takes from the front and thieves from the back, so the same tasks
-// tend to find their data in the same core's cache from one call to the next.
-struct alignas(64) TaskQueue {
-  std::atomic<std::uint64_t> range{0};  // begin << 32 | end
+struct ThreadPool::Crew {
+  // A worker's own tasks. It takes from the front and thieves from the back, so the same tasks
+  // tend to find their data in the same core's cache from one call to the next.
+  struct alignas(64) TaskQueue {
+    std::atomic<std::uint64_t> range{0};  // begin << 32 | end
 
-  std::optional<size_t> take(bool front) {
-    std::uint64_t seen = range.load(std::memory_order_relaxed);
-    while (true) {
-      const std::uint64_t begin = seen >> 32;
-      const std::uint64_t end = seen & 0xffffffff;
-      if (begin >= end) return std::nullopt;
-      const std::uint64_t rest = front ? seen + (std::uint64_t{1} << 32) : seen - 1;
-      if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
-        return front ? begin : end - 1;
+    std::optional<size_t> take(bool front) {
+      std::uint64_t seen = range.load(std::memory_order_relaxed);
+      while (true) {
+        const std::uint64_t begin = seen >> 32;
+        const std::uint64_t end = seen & 0xffffffff;
+        if (begin >= end) return std::nullopt;
+        const std::uint64_t rest = front ? seen + (std::uint64_t{1} << 32) : seen - 1;
+        if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+          return front ? begin : end - 1;
+        }
       }
     }
-  }
-};
+  };
 
-struct ThreadPool::Crew {
   explicit Crew(size_t size) : queues(size) {}
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;

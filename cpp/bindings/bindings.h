@@ -72,7 +72,7 @@ void bind_state(Class& bound, Owners owners) {
   });
   bound.def("set_state", [=](Part& part, const py::dict& arrays) {
     const auto [policy, env] = owners(part);
-    write_state(listed(part), arrays, policy, env, [&part] {
+    write_state(listed(part), arrays, policy, env, [&] {
       if constexpr (std::is_same_v<Part, Policy>) part.normalizer.refresh();
     });
   });

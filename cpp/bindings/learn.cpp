@@ -85,6 +85,8 @@ py::array_t<float> returns(const Array<float>& rewards, const Array<std::int32_t
   ThreadPool alone(1);
   compute_returns({steps, lanes, paid.data(), endings.data(), values.data(), values.data()},
                   {gamma, lambda, n_steps}, data, [&](size_t cost) { alone.poll(0, cost); });
+  if (!Spaces::all_finite(data, steps * lanes))
+    throw NumericalError("the returns overflow float32");
   return out;
 }
 

@@ -33,6 +33,9 @@ py::array_t<float> answer(Policy& policy, size_t count, size_t width, Fill fill)
   const Table table{out.mutable_data(), width, 1};
   const NativeCall call(&policy);
   fill(table);
+  if (!Spaces::all_finite(table.data, count * width)) {
+    throw NumericalError("the result overflows float32: the inputs or weights are too large");
+  }
   return out;
 }
 
@@ -40,7 +43,13 @@ py::array_t<float> grad_log_prob(Policy& policy, const Array<float>& obs,
                                  const Array<float>& actions, const Array<float>& weights) {
   const ObsRows rows(policy, obs);
   require_shape(weights, {rows.count}, "weights");
-  const PolicyLoss loss{policy, {rows.obs, rows.actions(policy, actions), weights.data()}};
+  const ConstTable taken = rows.actions(policy, actions);
+  for (size_t i = 0; rows.obs.masked && i < rows.count; ++i) {
+    require(
+        weights.data()[i] == 0 || policy.spaces.is_legal(&rows.obs.table.at(i, 0), &taken.at(i, 0)),
+        "an action is illegal under its mask, so its log-probability has no gradient");
+  }
+  const PolicyLoss loss{policy, {rows.obs, taken, weights.data()}};
   return answer(policy, 1, policy.parameters.size(), [&](Table out) {
     Gradient gradient(policy.parameters.size(), 3 * policy.cost());
     gradient.samples = Samples::run(0, rows.count);

@@ -13,6 +13,8 @@ py::dict read_batch(const Collector& collector) {
   const size_t envs = env.blocks.num_envs;
   const size_t width = env.obs_width();
   const size_t action_width = env.traits.spaces.action_width();
+  MemoryBudget::require_room(static_cast<double>(steps * envs) * sizeof(float) *
+                             static_cast<double>(2 * width + 3 * action_width + 3));
   py::dict arrays;
   const py::object zeros = py::module_::import("numpy").attr("zeros");
   const auto column = [&]<class T>(const char* name, T /*type*/, auto... inner) {

@@ -42,7 +42,7 @@ Estimator::Estimator(Policy& owner, const Trajectory& source, Critic* state_crit
       sums_(policy.pool, batch, reduce, 2 * policy.spaces.dense + 4),
       running_return_(batch.env.blocks, 1) {
   require(policy.spaces == batch.env.traits.spaces, "the policy was made for other spaces");
-  require(critic != nullptr || !(settings.bootstrap || settings.baseline == Baseline::kValue),
+  require(critic != nullptr || (!settings.bootstrap && settings.baseline != Baseline::kValue),
           "this estimator needs a critic");
   require((critic == nullptr || &critic->policy == &policy) &&
               (q_critic == nullptr || &q_critic->policy == &policy),

@@ -62,9 +62,9 @@ class Gradient {
 template <class Part, class Count, class Task>
 void run_over_parts(ThreadPool& pool, std::span<Part* const> parts, size_t cost, Count count,
                     Task task) {
-  size_t total = 0;
-  for (Part* part : parts) total += count(*part);
-  pool.run(total, cost, [&](size_t index, size_t worker) {
+  size_t tasks = 0;
+  for (Part* part : parts) tasks += count(*part);
+  pool.run(tasks, cost, [&](size_t index, size_t worker) {
     auto part = parts.begin();
     for (; index >= count(**part); ++part) index -= count(**part);
     task(**part, index, worker);

@@ -25,8 +25,7 @@ Learner::Part::Part(std::string label, const Buffer<float>& weights, size_t forw
       parameters(weights.span()),
       epochs(passes),
       gradient(weights.size(), 3 * forward_cost),
-      optimizer(passes > 0 ? weights.size() : 0, settings),
-      backup(weights.size()) {}
+      optimizer(weights.size(), settings) {}
 
 Learner::Learner(Estimator& source, UpdateSettings rule)
     : estimator(source), policy_(source.policy), batch_(source.batch), settings_(rule) {
@@ -78,12 +77,15 @@ UpdateReport Learner::update(double lr, double critic_lr) {
     part.rate = &part == parts_.data() ? lr : critic_lr;
     part.pass_sums = {};
     part.norm_sum = 0;
-    std::ranges::copy(part.parameters, part.backup.data());
+    part.optimizer.remember(part.parameters);
   }
+  const double passes = passes_;
   try {
     run_passes(static_cast<size_t>(minibatches));
+    require_working_policy();
   } catch (...) {
-    for (Part& part : parts_) std::ranges::copy(part.backup.span(), part.parameters.begin());
+    for (Part& part : parts_) part.optimizer.undo(part.parameters);
+    passes_ = passes;
     throw;
   }
   const auto& sums = parts_[0].pass_sums.values;
@@ -96,6 +98,14 @@ UpdateReport Learner::update(double lr, double critic_lr) {
           .clip_fraction = totals[2] / steps,
           .grad_norm = parts_[0].norm_sum / minibatches,
           .value_loss = totals[3] / steps};
+}
+
+// Weights can each be in range and still overflow together.
+void Learner::require_working_policy() {
+  const Samples few = batch_.samples().slice(0, std::min<size_t>(batch_.count, 2));
+  PolicyTile& tile = policy_.load(0, batch_.observations(), few);
+  policy_.network.infer(policy_.parameters.data(), tile.net);
+  if (!policy_.distribution.finite(tile.head)) diverged("policy", "its output overflows");
 }
 
 void Learner::run_passes(size_t minibatches) {
@@ -151,6 +161,10 @@ void Learner::step(std::span<Part* const> parts, Samples samples) {
           diverged(part.name, "a weight grew past 1e12");
         }
       });
+  // Outside its range log_std has no gradient, and could never come back.
+  for (float& log_std : policy_.parameters.span().subspan(policy_.network.size())) {
+    log_std = std::clamp(log_std, Distribution::kMinLogStd, Distribution::kMaxLogStd);
+  }
   policy_.pool.poll(0, 2 * weights);
 }
 

@@ -33,7 +33,7 @@ class Learner {
  public:
   Learner(Estimator& source, UpdateSettings rule);
 
-  // If it throws, the weights are as they were before.
+  // If it throws, the weights and optimisers are as they were before.
   UpdateReport update(double lr, double critic_lr);
 
   // The policy gradient of the whole batch, not applied. It is valid until the next call.
@@ -58,7 +58,6 @@ class Learner {
     size_t epochs;
     Gradient gradient;
     Optimizer optimizer;
-    Buffer<float> backup;
     double rate = 0;
     LossSums pass_sums;
     double norm_sum = 0;
@@ -66,6 +65,7 @@ class Learner {
 
   [[nodiscard]] PolicyLoss policy_loss(double minibatches) const;
   void run_passes(size_t minibatches);
+  void require_working_policy();
   void step(std::span<Part* const> parts, Samples samples);
   Gradient& over_batch(TileLoss loss);
 

@@ -39,10 +39,8 @@ XSIMD_INLINE void sweep(const Transitions& data, const ReturnRule& rule, float l
 
 }  // namespace
 
-void compute_returns(const Transitions& source, const ReturnRule& settings, float* returns,
+void compute_returns(const Transitions data, const ReturnRule rule, float* returns,
                      const std::function<void(size_t)>& poll) {
-  const Transitions data = source;  // local copies, which vector stores cannot alias
-  const ReturnRule rule = settings;
   const size_t n = rule.n_steps == 0 ? data.steps : std::min(rule.n_steps, data.steps);
   const size_t tail = data.steps - n;  // from here on, every return reaches the last step
   const float lambda = rule.n_steps == 0 ? rule.lambda : 1;

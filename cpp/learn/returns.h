@@ -27,7 +27,7 @@ struct ReturnRule {
 // G_t = r_t + gamma ((1 - lambda) v_{t+1} + lambda G_{t+1}), with r = (reward - offset) * scale.
 // What follows a termination is 0, and what follows a truncation or the last step is its value.
 // `poll` is told the cost of the work as it goes, and may throw.
-void compute_returns(const Transitions& data, const ReturnRule& rule, float* returns,
+void compute_returns(Transitions data, ReturnRule rule, float* returns,
                      const std::function<void(size_t)>& poll);
 
 }  // namespace pgcore

@@ -19,7 +19,25 @@ class Optimizer {
   static constexpr float kMaxWeight = 1e12F;
 
   Optimizer(size_t size, OptimizerSettings settings)
-      : settings_(settings), mean_(settings.adam ? size : 0), square_(settings.adam ? size : 0) {}
+      : settings_(settings),
+        mean_(settings.adam ? size : 0),
+        square_(mean_.size()),
+        saved_(size + 2 * mean_.size()) {}
+
+  // undo() takes the weights and the optimiser back to the last remember().
+  void remember(std::span<const float> parameters) {
+    float* to = std::ranges::copy(parameters, saved_.data()).out;
+    std::ranges::copy(square_.span(), std::ranges::copy(mean_.span(), to).out);
+    saved_steps_ = steps_;
+  }
+  void undo(std::span<float> parameters) {
+    const float* from = saved_.data();
+    for (const std::span<float> to : {parameters, mean_.span(), square_.span()}) {
+      std::copy_n(from, to.size(), to.data());
+      from += to.size();
+    }
+    steps_ = saved_steps_;
+  }
 
   // Opens a step, which apply() then carries out on ranges, from any thread.
   void begin_step(double rate, double gradient_norm) {
@@ -76,7 +94,9 @@ class Optimizer {
   OptimizerSettings settings_;
   Buffer<float> mean_;
   Buffer<float> square_;
+  Buffer<float> saved_;
   double steps_ = 0;
+  double saved_steps_ = 0;
   float clip_ = 1;
   float rate_ = 0;
   float square_correction_ = 1;

@@ -59,9 +59,8 @@ Tally Collector::collect(Policy& policy, const Plan& plan, Population population
   std::ranges::fill(trajectory.steps, 0);
   const size_t expected =
       std::max({plan.steps, plan.min_steps, plan.episodes / env.blocks.num_envs});
-  trajectory.grow(plan.keep_steps && !whole ? plan.steps
-                  : plan.keep_steps         ? std::max(expected, kFirstCapacity)
-                                            : kFirstCapacity);
+  const size_t rows = whole ? std::max(expected, kFirstCapacity) : plan.steps;
+  trajectory.grow(plan.keep_steps ? rows : kFirstCapacity);
   for (Progress& progress : progress_) {
     progress.tally = {};
     progress.row = progress.live = 0;

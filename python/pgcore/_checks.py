@@ -48,6 +48,21 @@ def numbers(name: str, value: Any) -> NDArray[Any]:
     return array
 
 
+def flags(name: str, value: Any) -> NDArray[np.bool_]:
+    """`value` as booleans. Anything but 0 and 1, such as an additive mask's -inf, is refused."""
+    array = numbers(name, value)
+    truths = array.astype(bool, copy=False)
+    if truths is not array and not (truths == array).all():
+        raise ValueError(f"{name} must hold only 0 and 1, or booleans")
+    return truths
+
+
+def switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_ | int):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
+
+
 def finite_floats(
     name: str, value: Any, shape: tuple[int, ...] | None = None
 ) -> NDArray[np.float32]:

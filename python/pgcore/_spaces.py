@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pgcore import _core
-from pgcore._checks import numbers
+from pgcore._checks import flags, numbers
 
 Rows = NDArray[np.float32]
 Shape = tuple[int, ...]
@@ -182,15 +182,14 @@ class ActionCodec:
         """A flag for each logit. Gymnasium's tuple, with an array for each head, is joined."""
         if not self.categories:
             raise ValueError("only discrete actions can be masked")
-        if isinstance(mask, tuple) and np.ndim(mask[0]) > len(batch):
+        if isinstance(mask, tuple) and mask and np.ndim(mask[0]) > len(batch):
             mask = np.concatenate(mask, axis=-1)
-        array = numbers("the action mask", mask)
+        array = flags("the action mask", mask)
         if array.shape != (*batch, self.logits):
             raise ValueError(
                 f"the action mask must have shape {(*batch, self.logits)}, not {array.shape}"
             )
-        flags: Rows = (array.reshape(-1, self.logits) != 0).astype(np.float32)
-        return flags
+        return array.reshape(-1, self.logits).astype(np.float32)
 
 
 class Codec:

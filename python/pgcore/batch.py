@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from pgcore import _core
-from pgcore._checks import check_seed, whole_number
+from pgcore._checks import check_seed, switch, whole_number
 from pgcore._network import Floats
 from pgcore._spaces import Codec
 from pgcore.envs import EnvLike, resolve
@@ -105,7 +105,7 @@ def rollout(
             episodes=episodes or 0,
             min_steps=math.ceil((min_steps or 0) / count),
             time_limit=limit.steps,
-            deterministic=deterministic,
+            deterministic=switch("deterministic", deterministic),
             keep_episodes=True,
         )
         limit.report(collector.collect(policy.native, plan))

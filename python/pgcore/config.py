@@ -32,7 +32,7 @@ class Config(BaseModel):
     """The hidden layers' nonlinearity."""
     score_actions: bool = False
     """Observations are (actions, features), and one shared network scores each action."""
-    init_std: Positive = 1.0
+    init_std: Annotated[float, Field(ge=1e-8, le=1e4)] = 1.0
     """Starting deviation of continuous actions, where finite bounds span [-1, 1]."""
     init_probs: tuple[Positive, ...] | None = None
     """Starting probabilities of discrete actions."""
@@ -71,7 +71,8 @@ class Config(BaseModel):
                 hint = f"; it belongs to {', '.join(owners)}" if owners else ""
                 hint = hint or did_you_mean(str(name), cls.model_fields)
                 raise ValueError(f"{cls.algo} has no setting {name!r}{hint}")
-            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+            items = value if isinstance(value, list | tuple) else [value]
+            if bool in map(type, items) and cls.model_fields[name].annotation is not bool:
                 raise ValueError(f"{name} cannot be {value}")
         return cls.with_implied(settings)
 
@@ -207,7 +208,7 @@ class PPO(RobustConfig):
 
     epochs: Count = 10
     """The policy's passes over each batch."""
-    clip: Positive = 0.2
+    clip: Annotated[float, Field(ge=1e-6)] = 0.2
     """How far the probability ratio may move from 1 and still gain."""
     lr: NonNegative = 3e-4
     """The learning rate."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgcore import _core
-from pgcore._checks import check_seed, did_you_mean, whole_number
+from pgcore._checks import check_seed, did_you_mean, switch, whole_number
 from pgcore.config import Objective
 from pgcore.envs import EnvLike, borrowed
 from pgcore.envs.source import TimeLimit
@@ -94,7 +94,7 @@ def evaluate(
         plan = _core.Plan(
             episodes=episodes,
             time_limit=limit.steps,
-            deterministic=deterministic,
+            deterministic=switch("deterministic", deterministic),
             discount=1.0 if per_step else gamma,
             keep_steps=False,
             keep_log_probs=False,

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pgcore import _core
-from pgcore._checks import check_seed, check_threads, finite_floats
+from pgcore._checks import check_seed, check_threads, finite_floats, switch
 from pgcore._network import Floats, Network, check_widths
 from pgcore._spaces import Codec
 from pgcore.envs import EnvLike, borrowed
@@ -44,8 +44,10 @@ class Policy(Network[_core.Policy]):
         self.action_space = action_space
         self.codec = Codec(observation_space, action_space)
         self.hidden = check_widths(hidden)
+        if activation not in ("tanh", "relu"):
+            raise ValueError(f"activation must be 'tanh' or 'relu', not {activation!r}")
         self.activation = activation
-        self.score_actions = score_actions
+        self.score_actions = score_actions = switch("score_actions", score_actions)
         if score_actions and (observation_space.shape or ())[:1] != (self.codec.actions.logits,):
             raise ValueError("score_actions needs observations of shape (actions, features)")
         self.native = _core.Policy(
@@ -66,8 +68,14 @@ class Policy(Network[_core.Policy]):
         flat = self._random_parameters(np.random.default_rng([self._seed, 0]), output_gain=0.01)
         actions = self.codec.actions
         network_size = len(flat) - len(actions.low)
-        if not 0 < std < math.inf:
-            raise ValueError(f"init_std must be positive, not {std}")
+        if not 1e-8 <= std <= 1e4:
+            raise ValueError(f"init_std must be between 1e-8 and 1e4, not {std}")
+        if weights is not None and (probs is not None or mean is not None):
+            raise ValueError("init_weights leaves nothing for init_probs or init_mean to set")
+        if (mean if actions.categories else probs) is not None:
+            raise ValueError(
+                "init_probs is for discrete actions, and init_mean for continuous ones"
+            )
         flat[network_size:] = math.log(std)
         if weights is not None:
             flat[:network_size] = finite_floats("init_weights", np.ravel(weights), (network_size,))
@@ -92,7 +100,7 @@ class Policy(Network[_core.Policy]):
     def act(self, obs: Any, deterministic: bool = False, *, mask: Any = None) -> Any:
         """Sampled or most likely actions, within the bounds and in the environment's units."""
         rows, batch = self.codec.rows(obs, mask)
-        if deterministic:
+        if switch("deterministic", deterministic):
             chosen = self.native.act(rows, None, 0)
         else:
             with self._draw_lock:

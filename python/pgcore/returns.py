@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from pgcore import _core
-from pgcore._checks import finite_floats, numbers, whole_number
+from pgcore._checks import finite_floats, flags, whole_number
 from pgcore._network import Floats
+
+_NO_BOOTSTRAP = object()
 
 
 def _returns(
@@ -28,21 +30,22 @@ def _returns(
         raise ValueError(f"rewards must be (steps,) or (steps, num_envs), not {paid.shape}")
     if not (0 <= gamma <= 1 and 0 <= lam <= 1):
         raise ValueError(f"gamma and lambda must be between 0 and 1, not {gamma} and {lam}")
-    flags = np.zeros(paid.shape, np.int32)
+    bits = np.zeros(paid.shape, np.int32)
     endings = (
         ("terminated", terminated, _core.TERMINATED),
         ("truncated", truncated, _core.TRUNCATED),
     )
     for name, ended, bit in endings:
         if ended is not None:
-            ended = numbers(name, ended)
+            ended = flags(name, ended)
             if ended.shape != paid.shape:
                 raise ValueError(f"{name} must have shape {paid.shape}, not {ended.shape}")
-            flags += (ended != 0) * np.int32(bit)
+            bits += ended * np.int32(bit)
     shape = (len(paid), 1) if paid.ndim == 1 else paid.shape
-    if next_values is not None:
-        next_values = finite_floats("next_values", next_values, paid.shape).reshape(shape)
-    out = _core.returns(paid.reshape(shape), flags.reshape(shape), next_values, gamma, lam, n_steps)
+    values = None
+    if next_values is not _NO_BOOTSTRAP:
+        values = finite_floats("next_values", next_values, paid.shape).reshape(shape)
+    out = _core.returns(paid.reshape(shape), bits.reshape(shape), values, gamma, lam, n_steps)
     return out.reshape(paid.shape)
 
 
@@ -50,7 +53,7 @@ def reward_to_go(
     rewards: Any, terminated: Any = None, truncated: Any = None, *, gamma: float = 1.0
 ) -> Floats:
     """G_t = r_t + gamma G_{t+1}, with nothing after an ending or after the last step."""
-    return _returns(rewards, None, terminated, truncated, gamma)
+    return _returns(rewards, _NO_BOOTSTRAP, terminated, truncated, gamma)
 
 
 def n_step_returns(

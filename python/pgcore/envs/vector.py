@@ -80,6 +80,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     def state(self, state: Any) -> None:
         finite_floats("state", state, self.state.shape)
         self.native.set_state({"state": state})
+        if not self.needs_reset:  # so that a rollout starts from here
+            self.collector.set_state({"must_restart": np.zeros(1)})
 
     def __repr__(self) -> str:
         return f"NativeVectorEnv({self.source.name}, num_envs={self.num_envs})"
