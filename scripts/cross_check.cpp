@@ -1,0 +1,98 @@
+// Checks the core without Python: gradients against finite differences, learning, and threads.
+#include <cstdio>
+
+#include "base/float_mode.h"
+#include "envs/classic_control.h"
+#include "learn/learner.h"
+#include "policy/queries.h"
+#include "rollout/collector.h"
+
+namespace {
+
+using namespace pgcore;
+
+void randomize(std::span<float> values, std::uint64_t seed, double scale) {
+  Random random = Random::seeded(seed, Purpose::kQueries, 0);
+  for (float& value : values) value = static_cast<float>(scale * random.normal());
+}
+
+// The largest gap between the gradient of sum_s w_s log pi and its central differences.
+double gradient_error(const Spaces& spaces) {
+  constexpr size_t kCount = 37;
+  constexpr float kNudge = 1e-2F;
+  Policy policy(spaces, {19, 7}, Activation::kTanh, false, 1);
+  const size_t width = spaces.action_width();
+  const Buffer<float> obs(kCount, spaces.dense);
+  const Buffer<float> actions(kCount, width);
+  const Buffer<float> weights(kCount);
+  const Buffer<float> logs(kCount);
+  randomize(policy.parameters.span(), 1, 0.3);
+  randomize(obs.span(), 2, 1);
+  randomize(weights.span(), 3, 1.0 / kCount);
+  const Observations table{{obs.data(), spaces.dense, 1}};
+  const Table taken{actions.data(), width, 1};
+  act(policy, table, kCount, 4, 0, taken);
+
+  Gradient gradient(policy.parameters.size(), policy.cost());
+  gradient.samples = Samples::run(0, kCount);
+  gradient.loss = PolicyLoss{policy, {table, taken.read_only(), weights.data()}};
+  Gradient::accumulate(policy.pool, {}, std::array{&gradient});
+  const auto objective = [&](size_t i, float value) {
+    const float before = std::exchange(policy.parameters[i], value);
+    log_probs(policy, table, taken.read_only(), kCount, {logs.data()});
+    policy.parameters[i] = before;
+    return std::inner_product(logs.data(), logs.data() + kCount, weights.data(), 0.0);
+  };
+  double worst = 0;
+  for (size_t i = 0; i < policy.parameters.size(); ++i) {
+    const float at = policy.parameters[i];
+    const double slope = (objective(i, at + kNudge) - objective(i, at - kNudge)) / (2 * kNudge);
+    worst = std::max(worst, std::abs(slope - gradient.values()[i]));
+  }
+  return worst;
+}
+
+// PPO on CartPole: the final weights, and the mean return of 33 episodes.
+std::pair<std::vector<float>, double> train(size_t threads) {
+  const auto env = make_classic_control("CartPole-v1", Blocks::for_threads(33));
+  Policy policy(env->traits.spaces, {16}, Activation::kTanh, false, threads);
+  Critic critic(policy, {16}, Activation::kTanh, false);
+  randomize(policy.parameters.span(), 1, 0.2);
+  randomize(critic.parameters.span(), 2, 0.2);
+  Collector collector(*env);
+  collector.seed(0, 0);
+  Estimator estimator(policy, collector.trajectory, &critic, nullptr,
+                      {.gamma = 0.99F,
+                       .lambda = 0.95F,
+                       .bootstrap = true,
+                       .baseline = Baseline::kValue,
+                       .scale_rewards = true,
+                       .normalize = true},
+                      {});
+  Learner learner(estimator, {4, 4, 528, 0.2F, 0, {}, 0});
+  for (int iteration = 0; iteration < 40; ++iteration) {
+    collector.collect(policy, {.steps = 64, .time_limit = 500});
+    estimator.estimate(true);
+    estimator.weigh();
+    learner.update(5e-3, 5e-3);
+    estimator.observe();
+  }
+  const Tally tally =
+      collector.collect(policy, {.episodes = 33, .time_limit = 500, .deterministic = true});
+  const auto weights = policy.parameters.span();
+  return {{weights.begin(), weights.end()}, tally.return_sum / 33};
+}
+
+}  // namespace
+
+int main() {
+  const FloatMode mode(FloatMode::flushing());
+  const double softmax = gradient_error({5, {}, {3, 2}, {}, {}});
+  const double gaussian = gradient_error({5, {}, {}, {-2, 0}, {2, 1}});
+  const auto [weights, mean_return] = train(1);
+  const bool same_bits = train(5).first == weights;
+  std::printf("%s: gradient errors %.1e and %.1e, return %.1f, same bits on 1 and 5 threads: %s\n",
+              xsimd::default_arch::name(), softmax, gaussian, mean_return,
+              same_bits ? "yes" : "no");
+  return softmax < 1e-3 && gaussian < 1e-3 && mean_return >= 475 && same_bits ? 0 : 1;
+}
