@@ -118,7 +118,7 @@ def report(repeats: int = 3, shrink: int = 1, peer: bool = True) -> str:
         [
             table(("Work", "pgcore", "Against", "Ratio", "Target"), rows),
             f"pgcore's figures are medians of {repeats} runs. Its times over seeds include "
-            "starting the workers and scoring each policy; rejax's leave out compiling and scoring.",
+            "starting the workers and scoring; rejax's leave out compiling and scoring.",
             table(("Seeds", "Peak memory, main process", "Peak memory, a worker"), memory),
         ]
     )

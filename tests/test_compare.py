@@ -8,6 +8,7 @@ import weakref
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import gymnasium
+import numpy as np
 import pytest
 
 import pgcore
@@ -62,6 +63,15 @@ def test_each_run_gets_its_own_copy_of_an_environment_object():
         result = compare(gymnasium.make(ENV), "reinforce", 2, executor=pool)
     for r in result.runs:
         assert (r.steps, r.score) == alone(gymnasium.make(ENV), "reinforce", r.seed)
+
+
+def test_native_environment_objects_are_compared_too():
+    mdp = pgcore.TabularMDP(np.full((2, 2, 2), 0.5), np.eye(2), [0.5, 0.5], time_limit=9)
+    envs = [mdp, pgcore.make_vec(ENV, 3)]
+    with ThreadPoolExecutor(2) as pool:
+        result = compare(envs, "actor-critic", 1, executor=pool)
+    assert [r.env for r in result.runs] == ["TabularMDP", ENV]
+    assert [(r.steps, r.score) for r in result.runs] == [alone(e, "actor-critic", 0) for e in envs]
 
 
 def test_a_factory_that_cannot_be_pickled_runs_on_threads():

@@ -272,6 +272,14 @@ def test_the_compare_command_prints_once(tmp_path):
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["compare-1"]
 
 
+@pytest.mark.slow
+def test_compare_under_mpi4pys_own_launcher(tmp_path):
+    script = "import pgcore; print(pgcore.compare('CartPole-v1', seeds=2, steps=1000))"
+    (tmp_path / "script.py").write_text(script)
+    job = mpiexec(tmp_path, "-m", "mpi4py.futures", "script.py")
+    assert (job.returncode, job.stdout.count("IQM")) == (0, 1), job.stderr
+
+
 if __name__ == "__main__":
     from mpi4py import MPI
 

@@ -68,7 +68,7 @@ def _over_ranks(gather: Callable[[Executor], Comparison]) -> Comparison:
     """Rank 0 hands the runs out. Every rank gets its result, or its error."""
     futures = require("mpi4py.futures", extra="mpi")
     if "mpi4py.futures" in sys.orig_argv:  # the other ranks are workers already, and never get here
-        with futures.MPIPoolExecutor() as executor:
+        with futures.MPIPoolExecutor(main=False) as executor:
             return gather(executor)
     outcome: Any = None
     with _mpi.world() as comm:

@@ -15,6 +15,7 @@ import gymnasium
 from pgcore._checks import did_you_mean, whole_number
 from pgcore.config import ALGORITHMS, Config
 from pgcore.envs import LIBRARY_SUFFIXES, NATIVE_ENVS, resolve
+from pgcore.envs.vector import NativeVectorEnv
 from pgcore.presets import DEFAULT_ALGORITHM, make_config
 
 ConfigLike: TypeAlias = str | Config | Mapping[str, Any]
@@ -77,6 +78,8 @@ def _require_distinct(what: str, items: Iterable[Any], advice: str = "") -> None
 def _env_name(env: Any) -> str:
     if isinstance(env, str | os.PathLike):
         return str(env)
+    if isinstance(env, NativeVectorEnv):
+        return env.source.name
     spec = getattr(env, "spec", None)
     name = getattr(spec, "id", None) or getattr(env, "name", None) or getattr(env, "__name__", None)
     return str(name or type(env).__name__).replace("<lambda>", "environment")
@@ -94,7 +97,8 @@ def _named_envs(envs: Any) -> dict[str, Any]:
         known = not isinstance(env, str) or env in NATIVE_ENVS or env in gymnasium.registry
         if not known and not env.endswith(LIBRARY_SUFFIXES):
             resolve(env).close()  # a misspelt id is refused before any work is done
-    return dict(named)
+    # A native vector environment only serves as a pattern, which is easier to copy than it is.
+    return {name: resolve(e) if isinstance(e, NativeVectorEnv) else e for name, e in named}
 
 
 def _variant(name: str | None, config: ConfigLike, shared: Mapping[str, Any]) -> _Variant:
