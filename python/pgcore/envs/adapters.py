@@ -35,11 +35,11 @@ def stream_seed(seed: int, index: int) -> int:
 def unpack(method: str, result: Any) -> Sequence[Any]:
     """What `step` or `reset` returned, if it has Gymnasium's form."""
     parts = _STEP_RESULT if method == "step" else _RESET_RESULT
-    is_sequence = isinstance(result, tuple | list)
+    is_sequence = isinstance(result, (tuple, list))
     if not is_sequence or len(result) != len(parts):
         found = f"{len(result)} values" if is_sequence else type(result).__name__
         raise TypeError(f"{method}() must return ({', '.join(parts)}), not {found}")
-    if not isinstance(result[-1], Mapping):
+    if not isinstance(result[-1], (dict, Mapping)):
         raise TypeError(f"the info of {method}() must be a dict, not {type(result[-1]).__name__}")
     checked: Sequence[Any] = result
     return checked
@@ -53,6 +53,11 @@ def encode_obs(codec: ObservationCodec, obs: Any, batch: tuple[int, ...] = ()) -
             f"{leaf.name} must have shape {batch + leaf.shape}, not {found + leaf.shape}"
         )
     return rows
+
+
+def is_plain(value: Any, shape: tuple[int, ...] | None) -> bool:
+    """Whether it is an array of real numbers with that shape, which needs no further check."""
+    return type(value) is np.ndarray and value.shape == shape and value.dtype.kind in "fiub"
 
 
 def _one_number(name: str, value: Any) -> float:
@@ -105,6 +110,8 @@ class Adapter(ABC):
         self.stale = np.zeros(1, bool)
         self._features, self._masks = self.obs[:, :width], self.obs[:, width:]
         self._seeds: list[int] | None = None
+        # A flat observation of the right shape and type is copied straight into a view of its row.
+        self._shape = codec.obs.leaves[0].shape if codec.obs.flat else None
 
     def connect(self) -> _core.Env:
         return _core.python_env(
@@ -183,8 +190,6 @@ class ListAdapter(Adapter):
         )
         super().__init__(name, codec, len(envs), masked)
         self._ages = [0] * len(envs)
-        # An array of this shape is copied straight into a view of its row.
-        self._shape = codec.obs.leaves[0].shape if codec.obs.flat else None
         self._views = [row.reshape(self._shape or ()) for row in self._features if codec.obs.flat]
         for env in envs:
             self._claim(env)
@@ -202,7 +207,7 @@ class ListAdapter(Adapter):
             self._write_mask(lane, self._mask(lane, info))
 
     def _write_obs(self, lane: int, obs: Any) -> None:
-        if type(obs) is np.ndarray and obs.shape == self._shape and obs.dtype.kind in "fiub":
+        if is_plain(obs, self._shape):
             self._views[lane][...] = obs
         else:
             self._features[lane] = named(self._label(lane), encode_obs, self.codec.obs, obs)

@@ -1,5 +1,6 @@
 """Steps a Gymnasium VectorEnv for the core, in any of the three autoreset modes."""
 
+import math
 import weakref
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from pgcore.envs.adapters import (
     PROBE_SEED,
     Adapter,
     encode_obs,
+    is_plain,
     named,
     unpack,
 )
@@ -56,10 +58,10 @@ def _layer_with_masks(envs: Any) -> Any:
     return weakref.proxy(envs)
 
 
-def _per_lane(name: str, value: Any, count: int) -> NDArray[Any]:
+def _per_lane(name: str, value: Any, batch: tuple[int]) -> NDArray[Any]:
     array = numbers(name, value)
-    if array.shape != (count,):
-        raise ValueError(f"{name} must have shape {(count,)}, not {array.shape}")
+    if array.shape != batch:
+        raise ValueError(f"{name} must have shape {batch}, not {array.shape}")
     return array
 
 
@@ -92,7 +94,9 @@ class VectorAdapter(Adapter):
             or MASK_KEY in named(name, unpack, "reset", self._reset_all([PROBE_SEED] * count))[1]
         )
         super().__init__(name, codec, count, masked)
-        self._ages = np.zeros(count, np.int64)
+        self._every_lane = np.ones(count, bool)
+        self._clock = 0
+        self._starts = np.zeros(count, np.int64)  # the clock when each lane's episode began
         self._resetting = np.zeros(count, bool)  # the next step is a next-step reset
         self._waiting = np.zeros(count, bool)
         # Without shared memory, Gymnasium's workers still owe that reset after a reset().
@@ -110,11 +114,12 @@ class VectorAdapter(Adapter):
     def _reset(self, seeds: list[int] | None) -> None:
         self._claim(self._envs)
         obs, info = named(self.name, unpack, "reset", self._reset_all(seeds))
-        self._ages.fill(0)
+        self._starts.fill(self._clock)
         self._resetting &= self._may_reset_twice
         self._waiting[:] = self._resetting
         self._features[:] = self._encode(obs, self.num_envs)
-        self._write_masks(info, np.ones(self.num_envs, bool))
+        self._write_masks(info, self._every_lane)
+        self._summarize()
 
     def _reset_lanes(self, lanes: Lanes) -> None:
         result = self._envs.reset(options={"reset_mask": lanes.copy()})
@@ -147,37 +152,56 @@ class VectorAdapter(Adapter):
             last = ended is not None and bool(ended[lane])
             self._write_mask(lane, masks[lane] if present else None, last)
 
-    def _parse(self, result: Any) -> tuple[Lanes, Lanes, Info]:
+    def _parse(self, result: Any) -> tuple[NDArray[Any], NDArray[Any], Info]:
         obs, rewards, terminated, truncated, info = unpack("step", result)
-        count = self.num_envs
-        self._features[:] = encode_obs(self.codec.obs, obs, (count,))
-        self.rewards[:] = _per_lane("the rewards", rewards, count)
+        batch = (self.num_envs,)
+        if self._shape is not None and is_plain(obs, batch + self._shape):
+            self._features[...] = obs.reshape(self._features.shape)
+        else:
+            self._features[...] = encode_obs(self.codec.obs, obs, batch)
+        self.rewards[...] = _per_lane("the rewards", rewards, batch)
         return (
-            _per_lane("terminated", terminated, count).astype(bool),
-            _per_lane("truncated", truncated, count).astype(bool),
+            _per_lane("terminated", terminated, batch),
+            _per_lane("truncated", truncated, batch),
             info,
         )
 
     def step(self, time_limit: int) -> None:
         result = self._envs.step(self._own_actions())
         terminated, truncated, info = named(self.name, self._parse, result)
+        self._clock += 1
+        limit = time_limit or math.inf
+        if (
+            self._has_filler
+            or self._clock - self._earliest_start >= limit
+            or np.count_nonzero(terminated)
+            or np.count_nonzero(truncated)
+        ):
+            self._sort_lanes(terminated.astype(bool), truncated.astype(bool), info, limit)
+            self._summarize()
+        else:
+            self.flags.fill(0)
+            self._write_masks(info, self._every_lane)
+
+    def _summarize(self) -> None:
+        """Lets most steps pass with no look at single lanes."""
+        self._has_filler = bool(np.count_nonzero(self._resetting | self._waiting))
+        self._earliest_start = min(self._starts.tolist())
+
+    def _sort_lanes(self, terminated: Lanes, truncated: Lanes, info: Info, limit: float) -> None:
         skipped = self._resetting | self._waiting
-        self._ages += ~self._resetting
         self._resetting.fill(False)
         ended = terminated | truncated
-        cut = (self._ages >= (time_limit or np.inf)) & ~skipped
-        if self.masked or MASK_KEY in info:
-            shows_last = cut & ~ended if self._mode == AutoresetMode.SAME_STEP else cut | ended
-            self._write_masks(info, np.ones_like(ended), shows_last)
-        if not np.count_nonzero(ended | cut | skipped):
-            self.flags.fill(0)
-            return
-        flags = _core.TERMINATED * terminated + _core.TRUNCATED * (truncated | cut)
-        self.flags[:] = np.where(skipped, _core.SKIPPED, flags)
-        self.final_obs[ended | cut] = self.obs[ended | cut]
-        if self._mode == AutoresetMode.SAME_STEP:
+        cut = (self._starts <= self._clock - limit) & ~skipped
+        done = ended | cut
+        same_step = self._mode == AutoresetMode.SAME_STEP
+        self._write_masks(info, self._every_lane, cut & ~ended if same_step else done)
+        self.flags[:] = _core.TERMINATED * terminated + _core.TRUNCATED * (truncated | cut)
+        self.flags[skipped] = _core.SKIPPED
+        self.final_obs[done] = self.obs[done]
+        if same_step:
             self._read_final_obs(info, ended)
-        self._restart(ended, cut & ~ended, time_limit)
+        self._restart(ended, cut & ~ended, limit)
 
     def _read_final_obs(self, info: Info, ended: Lanes) -> None:
         width = self.codec.obs.width
@@ -188,22 +212,23 @@ class VectorAdapter(Adapter):
             self.final_obs[lane, :width] = final
             self.final_obs[lane, width:] = 1
 
-    def _restart(self, ended: Lanes, cut: Lanes, time_limit: int) -> None:
-        if self._mode == AutoresetMode.NEXT_STEP:
+    def _restart(self, ended: Lanes, cut: Lanes, limit: float) -> None:
+        next_step = self._mode == AutoresetMode.NEXT_STEP
+        if next_step:
             self._resetting[:] = ended
+        self._starts[ended] = self._clock + next_step
         if self._resets_lanes:
             cut |= self._waiting & ~ended
             self._waiting.fill(False)
-            self._ages[ended | cut] = 0
             lanes = ended | cut if self._mode == AutoresetMode.DISABLED else cut
-            if lanes.any():
+            if np.count_nonzero(lanes):
+                self._starts[lanes] = self._clock
                 self._reset_lanes(lanes)
-            return
-        self._ages[ended] = 0
-        # A lane whose episode never ends must not starve, so in time the others wait for it.
-        if (self._ages[self._waiting] >= 2 * time_limit).any():
-            self._waiting |= cut | ended
-        else:
-            self._waiting = (self._waiting | cut) & ~ended
-        if self._waiting[self.active].all():
-            self._reset(None)
+        elif np.count_nonzero(self._waiting | cut):
+            # A lane whose episode never ends must not starve, so in time the others wait for it.
+            if (self._starts[self._waiting] <= self._clock - 2 * limit).any():
+                self._waiting |= cut | ended
+            else:
+                self._waiting = (self._waiting | cut) & ~ended
+            if self._waiting[self.active].all():
+                self._reset(None)
