@@ -92,6 +92,15 @@ def test_an_extreme_log_std(log_std):
     assert_finite(policy.entropy(obs), trainer.step()["entropy"], policy.parameters)
 
 
+def test_a_collapsed_log_std_can_recover():
+    config = ActorCritic(**SMALL, optimizer="sgd", lr=1, entropy_coef=1)
+    trainer = pgcore.Trainer(
+        "Pendulum-v1", config.replace(critic_lr=0), advantage_fn=lambda _, v: 0 * v
+    )
+    trainer.policy.parameters = [*trainer.policy.parameters[:-1], -110]
+    assert trainer.train(3 * 65).policy.parameters[-1] > -19
+
+
 @pytest.mark.parametrize("legal", [0, 637, 999])
 def test_one_legal_action_in_a_thousand(legal):
     policy = pgcore.Policy(PLANE, spaces.Discrete(1000), hidden=())
@@ -176,6 +185,13 @@ def test_a_diverging_update_leaves_the_optimiser_as_it_was():
 def test_an_overflow_is_an_error_not_a_result(call):
     with pytest.raises(NumericalError):
         call(linear_policy(spaces.Discrete(2), [9, -9, 9, -9, 0, 0]))
+
+
+def test_a_critics_overflow_is_an_error():
+    critic = pgcore.Trainer("MountainCar-v0", ActorCritic(hidden=())).critic
+    critic.parameters = [9, 9, 0]
+    with pytest.raises(NumericalError):
+        critic([3e38, 3e38])
 
 
 def test_statistics_of_large_observations_with_a_small_spread():

@@ -46,6 +46,7 @@ ACTIONS = {
 WIDTHS = st.lists(
     st.sampled_from([1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 67]), max_size=3
 )
+SPACES = st.sampled_from(list(OBSERVATIONS)), st.sampled_from(list(ACTIONS))
 COUNTS = st.one_of(st.integers(1, 9), st.integers(1, 200))
 ACTIVATIONS = st.sampled_from(["tanh", "relu"])
 
@@ -109,14 +110,7 @@ def test_every_pair_of_spaces(observations):
 
 
 @settings(max_examples=250)
-@given(
-    st.sampled_from(list(OBSERVATIONS)),
-    st.sampled_from(list(ACTIONS)),
-    WIDTHS,
-    ACTIVATIONS,
-    COUNTS,
-    st.booleans(),
-)
+@given(*SPACES, WIDTHS, ACTIVATIONS, COUNTS, st.booleans())
 def test_any_widths_depth_and_batch(observations, actions, hidden, activation, count, masked):
     spaces = OBSERVATIONS[observations], ACTIONS[actions]
     Case(*spaces, count, masked, hidden=hidden, activation=activation).check()
@@ -268,14 +262,7 @@ def test_parameters_are_copied_both_ways():
 
 
 @settings(max_examples=80)
-@given(
-    st.sampled_from(list(OBSERVATIONS)),
-    st.sampled_from(list(ACTIONS)),
-    WIDTHS,
-    ACTIVATIONS,
-    COUNTS,
-    st.booleans(),
-)
+@given(*SPACES, WIDTHS, ACTIVATIONS, COUNTS, st.booleans())
 def test_critics(observations, actions, hidden, activation, count, of_actions):
     spaces = OBSERVATIONS[observations], ACTIONS[actions]
     case = Case(*spaces, count, hidden=(), activation=activation)
