@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from pgcore._chain import Chain, reachable
-from pgcore._checks import did_you_mean
 from pgcore.config import Objective
 from pgcore.envs import EnvLike, resolve
 from pgcore.envs.source import Source, TimeLimit
 from pgcore.envs.tabular import Doubles, TabularMDP, distributions
 from pgcore.envs.vector import VectorSource
+from pgcore.evaluation import check_objective
 from pgcore.policy import Policy
 
 __all__ = ["NoExactAnswer", "Solution", "optimum", "solve", "stationary_distribution"]
@@ -82,17 +82,19 @@ class _Problem:
             policy.codec.require_same(mdp.codec)
             if deterministic:
                 chosen = policy.act(mdp.observations, True, mask=mdp.action_masks)
-                return np.equal.outer(chosen, np.arange(mdp.num_actions)).astype(np.float64)
+                return self._always(chosen)
             probs = policy.probs(mdp.observations, mask=mdp.action_masks).astype(np.float64)
-            return probs / probs.sum(axis=1, keepdims=True)
+            return np.asarray(probs / probs.sum(axis=1, keepdims=True))
         probs = distributions("policy", policy, self.shape)
         if probs[~self.legal].any():
             raise ValueError("the policy gives probability to a masked action")
         return self.greedy(probs) if deterministic else probs
 
     def greedy(self, q: Doubles) -> Doubles:
-        best = np.where(self.legal, q, -np.inf).argmax(axis=1)
-        return np.equal.outer(best, np.arange(self.shape[1])).astype(np.float64)
+        return self._always(np.where(self.legal, q, -np.inf).argmax(axis=1))
+
+    def _always(self, actions: Any) -> Doubles:
+        return np.asarray(np.equal.outer(actions, np.arange(self.shape[1])), np.float64)
 
     def best(self, q: Doubles) -> Doubles:
         return np.asarray(np.where(self.legal, q, -np.inf).max(axis=1))
@@ -116,14 +118,6 @@ class _Problem:
             raise NoExactAnswer(
                 f"the time limit is {self.horizon}; the exact solver's limit is {MAX_TIME_LIMIT}"
             )
-
-
-def check_objective(objective: str, gamma: float) -> None:
-    if objective not in get_args(Objective):
-        hint = did_you_mean(str(objective), get_args(Objective))
-        raise ValueError(f"unknown objective {objective!r}{hint}")
-    if not 0 <= gamma <= 1 or (gamma == 1 and objective == "average-value"):
-        raise ValueError("gamma must be between 0 and 1, and below 1 for the average value")
 
 
 def _sums(cells: Any, terms: Doubles, shape: tuple[int, ...]) -> Doubles:

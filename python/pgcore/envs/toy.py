@@ -17,7 +17,7 @@ from pgcore.envs.tabular import Doubles, TabularMDP, check_reward_std
 
 def _certain(next_states: Sequence[Sequence[int]]) -> Doubles:
     """Transitions from each state's next state for each action."""
-    return np.eye(len(next_states))[np.array(next_states)]
+    return np.eye(len(next_states)).take(next_states, axis=0)
 
 
 def short_corridor(aliased: bool = True) -> TabularMDP:
