@@ -16,6 +16,7 @@ from gymnasium.wrappers import TransformReward
 from gymnasium.wrappers import vector as vector_wrappers
 
 import pgcore
+from pgcore import cli
 from pgcore.envs import resolve
 
 cartpole = partial(gymnasium.make, "CartPole-v1")
@@ -333,3 +334,13 @@ def test_the_presets_run(env_id, algo, module):
     trainer = pgcore.train(env_id, algo, steps=1, num_envs=2, num_steps=8, threads=1)
     assert trainer.steps == 16
     assert np.isfinite(trainer.policy.parameters).all()
+
+
+def test_the_command_line_takes_a_module_id_and_its_arguments(tmp_path, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Counted-v0", "gym_envs:Counter")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    monkeypatch.chdir(tmp_path)
+    flags = "--env-kwargs length=7 --steps 1 --num-steps 16 --threads 1"
+    assert not cli.main(["train", "gym_envs:Counted-v0", *flags.split()])
+    (metrics,) = tmp_path.rglob("metrics.csv")
+    assert np.genfromtxt(metrics, delimiter=",", names=True)["episode_return"] == 7
