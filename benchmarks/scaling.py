@@ -62,9 +62,10 @@ def _child(job: str, size: int, ranks: int = 0) -> list[float]:
 
 def _print_peak_memory(seeds: int) -> None:
     _compare(seeds, 4096)
-    unit = 1e-6 if sys.platform == "darwin" else 1024e-6
-    whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    print("result", *(resource.getrusage(who).ru_maxrss * unit for who in whose))
+    # Linux only. This process's own ru_maxrss would start from its parent's peak.
+    own = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    worker = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    print("result", int(own) * 1024e-6, worker * 1024e-6)
 
 
 def _print_mujoco_speed(steps: int) -> None:
@@ -112,7 +113,7 @@ def report(repeats: int = 3, shrink: int = 1, peer: bool = True) -> str:
     rows.append((f"PPO on {MUJOCO_ENV}, a thread a rank", *speeds, "1.7x"))
     memory = [
         (count, *(f"{megabytes:.1f} MB" for megabytes in _child("memory", count)))
-        for count in (8, 64, 512 // shrink)
+        for count in (32, 128, max(1, 512 // shrink))
     ]
     return "\n\n".join(
         [
