@@ -28,14 +28,6 @@ constexpr auto kInterruptPeriod = 50ms;
 
 struct Cancelled : std::exception {};
 
-std::atomic<unsigned>& fork_count() {
-  static std::atomic<unsigned> count{0};
-#ifndef _WIN32
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
-#endif
-  return count;
-}
-
 // Spins for about kSpinTime, offering the core to others now and then. False if it gave up.
 template <class Ready>
 bool spin_until(Ready ready) {
@@ -57,6 +49,14 @@ bool spin_until(Ready ready) {
 }
 
 }  // namespace
+
+unsigned fork_count() {
+  static std::atomic<unsigned> count{0};
+#ifndef _WIN32
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
+#endif
+  return count;
+}
 
 struct ThreadPool::Crew {
   // A worker's own tasks. It takes from the front and thieves from the back, so the same tasks

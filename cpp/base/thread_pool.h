@@ -10,6 +10,9 @@ namespace pgcore {
 
 using std::size_t;
 
+// Differs between a process and its forked child, which has none of the parent's other threads.
+unsigned fork_count();
+
 // One thread at a time may call run(). It works too, as worker 0, and takes any task that nobody
 // has started, so a busy machine slows the work down and never stalls it. Costs are rough counts
 // of cycles: they decide who runs a task, and never what it computes.

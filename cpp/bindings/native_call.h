@@ -36,8 +36,9 @@ PYBIND11_NOINLINE void surviving_shutdown(Work work) {
 // already in use refuses, because the second call may come from inside the first.
 class NativeCall {
  public:
-  explicit NativeCall(Policy* policy, const Env* env = nullptr) : claim_(env) {
-    if (policy != nullptr) lock_ = std::unique_lock(policy->mutex);
+  explicit NativeCall(Policy* policy, const Env* env = nullptr)
+      : mutex_(mutex_of(policy)), claim_(env) {
+    if (mutex_ != nullptr) lock_ = std::unique_lock(*mutex_);
   }
 
   // Runs `work` from the calling thread with the GIL, in the host's float mode.
@@ -57,6 +58,14 @@ class NativeCall {
   }
 
  private:
+  // A forked child may inherit the mutex locked, by a thread that it does not have.
+  static std::recursive_mutex* mutex_of(Policy* policy) {
+    if (policy == nullptr) return nullptr;
+    if (std::exchange(policy->forks, fork_count()) != fork_count())
+      std::construct_at(&policy->mutex);
+    return &policy->mutex;
+  }
+
   struct Claim {
     explicit Claim(const Env* claimed) : env(claimed) {
       if (env != nullptr && env->busy.exchange(true)) {
@@ -83,6 +92,7 @@ class NativeCall {
 
   static inline thread_local std::uint64_t host_mode_ = 0;
 
+  std::recursive_mutex* mutex_;
   Claim claim_;
   WithoutGil released_;
   FloatMode mode_{FloatMode::flushing()};

@@ -3,11 +3,6 @@
 namespace pgcore {
 namespace {
 
-double variance(std::span<const double> sums, double count) {
-  const double mean = sums[0] / count;
-  return std::max(0.0, sums[1] / count - mean * mean);
-}
-
 // Gathers scattered slots into tiles for the critic.
 struct ValueQueue {
   Critic& critic;
@@ -187,13 +182,11 @@ void Estimator::compute_targets() {
                     [&](size_t cost) { policy.pool.poll(worker, cost); });
   });
   if (critic == nullptr) return;
-  const auto totals = sums_.sum(4, 1, [&](size_t block, double* sums) {
-    sums_.add_moments(block, sums, [&](size_t at) { return load(&targets[at]); });
-    sums_.add_moments(block, sums + 2,
-                      [&](size_t at) { return load(&targets[at]) - load(&values[at]); });
-  });
-  const double spread = variance(totals, total_steps);
-  explained_variance = spread > 0 ? 1 - variance(totals.subspan(2), total_steps) / spread : 0;
+  const auto target = [&](size_t at) { return load(&targets[at]); };
+  const auto error = [&](size_t at) { return target(at) - load(&values[at]); };
+  const double spread = sums_.mean_and_variance(total_steps, target).second;
+  const double missed = sums_.mean_and_variance(total_steps, error).second;
+  explained_variance = spread > 0 ? 1 - missed / spread : 0;
 }
 
 void Estimator::subtract_baseline(bool learn) {
@@ -265,13 +258,10 @@ void Estimator::weigh() {
   require(advantages.size() >= batch.slots(), "the batch has not been estimated");
   const float* raw = advantages.data();
   if (settings.normalize && total_steps > 1) {
-    const auto moments_about = [&](float centre) {
-      return sums_.sum(2, 1, [&](size_t block, double* sums) {
-        sums_.add_moments(block, sums, [=](size_t at) { return load(raw + at) - centre; });
-      });
-    };
-    const auto mean = static_cast<float>(moments_about(0)[0] / total_steps);
-    const double spread = std::sqrt(variance(moments_about(mean), total_steps));
+    const auto moments =
+        sums_.mean_and_variance(total_steps, [=](size_t at) { return load(raw + at); });
+    const auto mean = static_cast<float>(moments.first);
+    const double spread = std::sqrt(moments.second);
     // Equal advantages differ from their mean by rounding alone, which must not be blown up.
     const auto scale = static_cast<float>(1 / (spread + 1e-8 + 1e-6 * std::abs(mean)));
     change_advantages([=](size_t at) { return (load(raw + at) - mean) * scale; });

@@ -64,6 +64,22 @@ class BatchSums {
     }
   }
 
+  // Of values(slot) over `count` transitions. Two passes, as the spread may be tiny beside the
+  // mean.
+  template <class Values>
+  std::pair<double, double> mean_and_variance(double count, Values values) const {
+    const auto about = [&](float centre) {
+      return sum(2, 1, [&](size_t block, double* sums) {
+        add_moments(block, sums, [&](size_t at) { return values(at) - centre; });
+      });
+    };
+    count = std::max(count, 1.0);
+    const auto centre = static_cast<float>(about(0)[0] / count);
+    const auto totals = about(centre);
+    const double offset = totals[0] / count;
+    return {centre + offset, std::max(0.0, totals[1] / count - offset * offset)};
+  }
+
  private:
   static constexpr size_t kMaxParts = 64;
 

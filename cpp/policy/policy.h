@@ -71,6 +71,7 @@ class Policy {
   ThreadPool pool;
   // Whoever uses the pool, the scratch or the parameters holds this.
   std::recursive_mutex mutex;
+  unsigned forks = fork_count();
 
  private:
   PerWorker<PolicyTile> tiles_;

@@ -208,6 +208,9 @@ class Codec:
             self.actions.high,
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Codec, (self.obs.space, self.actions.space)
+
     def rows(self, obs: Any, mask: Any = None) -> tuple[Rows, Shape]:
         rows, batch = self.obs.encode(obs)
         if mask is not None:

@@ -86,6 +86,7 @@ def gae(
     """A_t = delta_t + gamma lam A_{t+1}, with delta_t = r_t + gamma v_{t+1} - v_t.
 
     Schulman et al. (2016). It is the lambda-return less v_t; lam = 0 gives the TD error.
+    Inside an episode, `next_values[t]` must be `values[t + 1]`.
     """
     returns = _returns(rewards, next_values, terminated, truncated, gamma, lam)
     return returns - finite_floats("values", values, returns.shape)
