@@ -1,0 +1,93 @@
+"""Presets are valid settings, and the classic ones reach their returns in Gymnasium's own tasks."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import pgcore
+from pgcore.config import ALGORITHMS
+from pgcore.envs import NATIVE_ENVS
+from pgcore.presets import make_config, preset_files, presets_for
+
+TARGETS = {
+    "CartPole-v0": 195,
+    "CartPole-v1": 475,
+    "Acrobot-v1": -90,
+    "Pendulum-v1": -185,
+    "MountainCar-v0": -115,
+    "MountainCarContinuous-v0": 90,
+}
+CLASSIC_PRESETS = [(env_id, algo) for env_id in TARGETS for algo in presets_for(env_id)]
+FIRST_SEED = 2000  # the presets were tuned on seeds below 1000
+
+
+def gymnasium_return(policy, env_id, episodes=100):
+    """The deterministic policy's mean return, with none of pgcore's environments or evaluation."""
+    running = [gymnasium.make(env_id) for _ in range(episodes)]
+    obs = [env.reset(seed=seed)[0] for seed, env in enumerate(running)]
+    total = 0.0
+    while running:
+        actions = policy.act(np.stack(obs), deterministic=True)
+        steps = [(env, *env.step(action)) for env, action in zip(running, actions, strict=True)]
+        running, obs = [], []
+        for env, next_obs, reward, terminated, truncated, _ in steps:
+            total += reward
+            if not (terminated or truncated):
+                running.append(env)
+                obs.append(next_obs)
+    return total / episodes
+
+
+def native_return(policy, env_id):
+    return pgcore.evaluate(policy, env_id, episodes=500, deterministic=True).mean
+
+
+def assert_reaches_target(env_id, algo, score, passes, misses=1):
+    """Trains seed after seed until `passes` have reached the target."""
+    missed = {}
+    seed = FIRST_SEED
+    while seed - FIRST_SEED - len(missed) < passes:
+        mean = score(pgcore.train(env_id, algo, seed=seed, threads=1).policy, env_id)
+        if not mean >= TARGETS[env_id]:
+            missed[seed] = mean
+        assert len(missed) <= misses, f"returns below {TARGETS[env_id]}, by seed: {missed}"
+        seed += 1
+
+
+@pytest.mark.parametrize("env_id", preset_files())
+def test_every_preset_is_a_valid_config_for_a_known_environment(env_id):
+    assert env_id in NATIVE_ENVS or env_id in gymnasium.registry
+    assert presets_for(env_id)
+    for algo, settings in presets_for(env_id).items():
+        config = make_config(env_id, algo)
+        assert type(config) is ALGORITHMS[algo]
+        assert settings.items() <= config.model_dump(mode="json").items()
+
+
+def test_every_classic_task_has_ppo_and_cartpole_has_every_algorithm():
+    assert all("ppo" in presets_for(env_id) for env_id in TARGETS)
+    assert presets_for("CartPole-v1").keys() == ALGORITHMS.keys()
+
+
+@pytest.mark.parametrize(("env_id", "algo"), CLASSIC_PRESETS)
+def test_a_classic_preset_holds_no_solution_and_leaves_the_task_alone(env_id, algo):
+    priors = {"init_weights", "init_probs", "init_mean", "env_kwargs", "max_episode_steps"}
+    assert not priors & presets_for(env_id)[algo].keys()
+    untrained = pgcore.Trainer(env_id, make_config(env_id, algo), threads=1).policy
+    assert native_return(untrained, env_id) < TARGETS[env_id]
+
+
+@pytest.mark.parametrize(("env_id", "algo"), CLASSIC_PRESETS)
+def test_a_classic_preset_reaches_its_target(env_id, algo):
+    assert_reaches_target(env_id, algo, native_return, passes=3)
+
+
+@pytest.mark.parametrize("env_id", TARGETS)
+def test_ppo_reaches_the_target_in_gymnasium(env_id):
+    assert_reaches_target(env_id, None, gymnasium_return, passes=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env_id", "algo"), CLASSIC_PRESETS)
+def test_a_classic_preset_reaches_its_target_in_gymnasium_on_several_seeds(env_id, algo):
+    assert_reaches_target(env_id, algo, gymnasium_return, passes=3 if algo == "ppo" else 1)
