@@ -184,7 +184,7 @@ def test_ranks_share_the_machines_cores(ranks):
 def test_bytes_sent_are_those_documented(ranks):
     policy, critic, gradient_steps = 4 * 8 + 8 + 8 * 2 + 2, 4 * 8 + 8 + 8 + 1, 3 * 2
     sizes = ranks[0]["bytes"]
-    assert 0 < sum(sizes) - 4 * (policy + critic) * gradient_steps < 200 + 16 * 4
+    assert sum(sizes) == 4 * (policy + critic) * gradient_steps + 200 + 16 * 4
 
 
 def test_compare_spreads_over_ranks_with_the_same_bits(ranks):
