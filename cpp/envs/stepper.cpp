@@ -5,26 +5,27 @@ namespace pgcore {
 Stepper::Stepper(Env& stepped)
     : env(stepped),
       active_(env.blocks, 1),
-      stride_(round_up(env.blocks.size, kLine)),
-      actions_(stride_, env.traits.spaces.action_width()),
-      obs_(env.make_obs(stride_)),
-      final_obs_(env.make_obs(stride_)),
-      rewards_(stride_),
-      flags_(stride_) {}
+      actions_(kTile, env.traits.spaces.action_width()),
+      obs_(env.make_obs(kTile)),
+      final_obs_(env.make_obs(kTile)),
+      rows_(kTile, env.obs_width()),
+      rewards_(kTile),
+      flags_(kTile) {
+  require(env.blocks.size <= kTile && env.traits.can_pause, "this environment cannot be stepped");
+}
 
 void Stepper::copy_obs(size_t block, float* obs) const {
   const Table from = env.obs_table(obs_);
   const size_t width = env.obs_width();
   const size_t lanes = env.blocks.lanes(block);
-  float* to = obs + env.blocks.first(block) * width;
-  if (!env.traits.by_feature) {
-    std::copy_n(from.data, lanes * width, to);
-    return;
+  // Each vector overhangs its row, and a later store covers that: so the last features go first.
+  for (size_t first = round_up(width, kLanes); env.traits.by_feature && first > 0;) {
+    first -= kLanes;
+    transpose([=](size_t feature) { return &from.at(0, first + feature); },
+              std::min(kLanes, width - first), lanes, &rows_[first], width);
   }
-  for (size_t feature = 0; feature < width; ++feature) {
-    const float* column = &from.at(0, feature);
-    for (size_t lane = 0; lane < lanes; ++lane) to[lane * width + feature] = column[lane];
-  }
+  std::copy_n(env.traits.by_feature ? rows_.data() : from.data, lanes * width,
+              obs + env.blocks.first(block) * width);
 }
 
 void Stepper::reset(float* obs) {
@@ -44,33 +45,33 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
     const size_t first = env.blocks.first(block);
     const size_t lanes = env.blocks.lanes(block);
     std::int32_t* active = active_.row(block);
-    for (size_t a = 0; a < env.traits.spaces.action_width(); ++a) {
-      float* column = &actions_[a * stride_];
-      for (size_t lane = 0; lane < lanes; ++lane) column[lane] = actions.at(first + lane, a);
+    gather(actions, env.traits.spaces.action_width(), Samples::run(first, lanes), actions_.data());
+    // A step need not write the observations of a vector whose lanes all sit it out.
+    bool idle = false;
+    for (size_t lane = 0; lane < lanes; lane += kLanes) {
+      idle |= xsimd::none(has_bits(load(active + lane), 1));
     }
-    // A step need not write the observations of lanes that sit it out.
-    if (std::find(active, active + lanes, 0) != active + lanes) env.observe(block, obs);
-    env.step(block, {{actions_.data(), 1, stride_},
-                     active,
-                     time_limit,
-                     kDone,
-                     obs,
-                     final_obs,
-                     rewards_.data(),
-                     flags_.data()});
+    if (idle) env.observe(block, obs);
+    env.step(block, {.actions = {actions_.data(), 1, kTile},
+                     .active = active,
+                     .time_limit = time_limit,
+                     .keep_final = kDone,
+                     .obs = obs,
+                     .final_obs = final_obs,
+                     .rewards = rewards_.data(),
+                     .flags = flags_.data()});
     const std::int32_t* flags = flags_.data();
-    const float* rewards = rewards_.data();
-    for (size_t lane = 0; lane < lanes; ++lane) {
-      const float reward = rewards[lane];
-      results.rewards[first + lane] = flags[lane] == kSkipped ? 0 : reward;
-    }
-    std::transform(flags, flags + lanes, results.terminated + first,
-                   [](std::int32_t flag) { return (flag & kTerminated) != 0; });
-    std::transform(flags, flags + lanes, results.truncated + first,
-                   [](std::int32_t flag) { return (flag & kTruncated) != 0; });
-    std::transform(flags, flags + lanes, active,
-                   [](std::int32_t flag) { return (flag & kDone) == 0; });
-    for_each_flagged(flags, lanes, kDone, [&](size_t lane) {
+    std::copy_n(rewards_.data(), lanes, results.rewards + first);
+    std::fill_n(results.terminated + first, lanes, false);
+    std::fill_n(results.truncated + first, lanes, false);
+    for_each_flagged(flags, lanes, kDone | kSkipped, [&](size_t lane) {
+      active[lane] = flags[lane] == kSkipped ? 1 : 0;
+      if (flags[lane] == kSkipped) {
+        results.rewards[first + lane] = 0;
+        return;
+      }
+      results.terminated[first + lane] = (flags[lane] & kTerminated) != 0;
+      results.truncated[first + lane] = (flags[lane] & kTruncated) != 0;
       for (size_t i = 0; i < width; ++i) obs.at(lane, i) = final_obs.at(lane, i);
     });
     copy_obs(block, results.obs);

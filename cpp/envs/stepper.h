@@ -28,10 +28,10 @@ class Stepper {
   void copy_obs(size_t block, float* obs) const;
 
   LaneArray<std::int32_t> active_;
-  size_t stride_;
   Buffer<float> actions_;
   Buffer<float> obs_;
   Buffer<float> final_obs_;
+  Buffer<float> rows_;
   Buffer<float> rewards_;
   Buffer<std::int32_t> flags_;
 };
