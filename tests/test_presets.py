@@ -20,6 +20,8 @@ TARGETS = {
 CLASSIC_PRESETS = [(env_id, algo) for env_id in TARGETS for algo in presets_for(env_id)]
 FIRST_SEED = 2000  # the presets were tuned on seeds below 1000
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
+
 
 def gymnasium_return(policy, env_id, episodes=100):
     """The deterministic policy's mean return, with none of pgcore's environments or evaluation."""
