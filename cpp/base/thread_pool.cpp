@@ -1,5 +1,6 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -25,12 +26,15 @@ constexpr size_t kHandOffCost = 5'000;
 constexpr size_t kWakeCost = 40'000;
 constexpr auto kSpinTime = 300us;
 constexpr auto kInterruptPeriod = 50ms;
+constexpr auto kMaxCredit = 4ms;
+constexpr auto kMaxTimeAlone = 200ms;
 
 struct Cancelled : std::exception {};
 
-// Spins for about kSpinTime, offering the core to others now and then. False if it gave up.
+// Spins for about kSpinTime. False if it gave up. Only idle workers offer their core to others:
+// on a busy machine it stays away for milliseconds.
 template <class Ready>
-bool spin_until(Ready ready) {
+bool spin_until(Ready ready, bool yielding) {
   std::optional<std::chrono::steady_clock::time_point> deadline;
   while (true) {
     for (int i = 0; i < 256; ++i) {
@@ -44,7 +48,7 @@ bool spin_until(Ready ready) {
     const auto now = std::chrono::steady_clock::now();
     if (!deadline) deadline = now + kSpinTime;
     if (now > *deadline) return false;
-    std::this_thread::yield();
+    if (yielding) std::this_thread::yield();
   }
 }
 
@@ -122,7 +126,7 @@ struct ThreadPool::Crew {
     unsigned seen = 0;
     const auto called = [&] { return round != seen; };
     while (!stopping) {
-      if (!spin_until(called)) {
+      if (!spin_until(called, true)) {
         std::unique_lock lock(mutex);
         ++sleepers;
         wake.wait(lock, called);
@@ -166,12 +170,25 @@ bool ThreadPool::worth_sharing(size_t cost) {
   // A signal handler can call back in while tasks are out.
   if (threads() == 1 || cost < kHandOffCost || sharing_) return false;
   forget_crew_after_fork();
-  return cost >= kWakeCost || (crew_ && crew_->sleepers == 0);
+  if (cost < kWakeCost && (!crew_ || crew_->sleepers > 0)) return false;
+  started_ = Clock::now();
+  return started_ >= alone_until_;
+}
+
+// On a busy machine, workers lose their core in mid-task and the caller waits for them. When
+// waiting has cost more than sharing has saved, the caller works alone for a while.
+void ThreadPool::settle(Clock::time_point own_work_done) {
+  const auto now = Clock::now();
+  credit_ += (own_work_done - started_) - (now - own_work_done);
+  const Clock::duration debt = -credit_;
+  if (debt.count() > 0) alone_until_ = now + std::min<Clock::duration>(16 * debt, kMaxTimeAlone);
+  credit_ = std::clamp<Clock::duration>(credit_, {}, kMaxCredit);
 }
 
 void ThreadPool::share(size_t count, const void* task, Call call) {
   if (!crew_) {
     crew_ = std::make_unique<Crew>(threads());
+    credit_ = kMaxCredit;
     for (size_t worker = 1; worker < threads(); ++worker) {
       crew_->threads.emplace_back(&Crew::serve, crew_.get(), worker);
     }
@@ -190,7 +207,9 @@ void ThreadPool::share(size_t count, const void* task, Call call) {
   sharing_ = true;
   crew.announce();
   crew.work(0);
+  const auto own_work_done = Clock::now();
   wait_for_crew();
+  settle(own_work_done);
   sharing_ = false;
   if (crew.cancelled) {
     crew.cancelled = false;
@@ -200,7 +219,7 @@ void ThreadPool::share(size_t count, const void* task, Call call) {
 
 void ThreadPool::wait_for_crew() {
   const auto done = [&] { return crew_->unfinished == 0; };
-  if (spin_until(done)) return;
+  if (spin_until(done, false)) return;
   while (!done()) {
     std::this_thread::sleep_for(20us);
     try {

@@ -63,6 +63,7 @@ class ThreadPool {
   bool worth_sharing(size_t cost);
   void share(size_t count, const void* task, Call call);
   void wait_for_crew();
+  void settle(Clock::time_point own_work_done);
   void stop_if_asked(size_t worker);
   void forget_crew_after_fork();
 
@@ -70,6 +71,9 @@ class ThreadPool {
   std::unique_ptr<Crew> crew_;  // started on first use
   bool sharing_ = false;
   Clock::time_point last_check_;
+  Clock::time_point started_;
+  Clock::time_point alone_until_;
+  Clock::duration credit_{};
 };
 
 }  // namespace pgcore
