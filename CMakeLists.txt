@@ -42,7 +42,8 @@ if(MSVC)
 else()
   set(flags_v2 -march=x86-64-v2)
   set(flags_v3 -march=x86-64-v3)
-  set(flags_v4 -march=x86-64-v4)
+  # GCC 12 wrongly finds uninitialised values in its own AVX-512 header.
+  set(flags_v4 -march=x86-64-v4 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   # 16 lanes in plain C++, to test the AVX-512 layout on any CPU.
   set(flags_emulated -DXSIMD_WITH_EMULATED=1 "-DXSIMD_DEFAULT_ARCH=emulated<512>")
   # Neither -fno flag changes a result; they let the compiler vectorise plain loops.

@@ -31,12 +31,12 @@ double gradient_error(const Spaces& spaces) {
   randomize(weights.span(), 3, 1.0 / kCount);
   const Observations table{{obs.data(), spaces.dense, 1}};
   const Table taken{actions.data(), width, 1};
-  act(policy, table, kCount, 4, 0, taken);
+  act(policy, table, kCount, 4, taken);
 
   Gradient gradient(policy.parameters.size(), policy.cost());
   gradient.samples = Samples::run(0, kCount);
   gradient.loss = PolicyLoss{policy, {table, taken.read_only(), weights.data()}};
-  Gradient::accumulate(policy.pool, {}, std::array{&gradient});
+  Gradient::accumulate({policy.pool}, {}, std::array{&gradient});
   const auto objective = [&](size_t i, float value) {
     const float before = std::exchange(policy.parameters[i], value);
     log_probs(policy, table, taken.read_only(), kCount, {logs.data()});

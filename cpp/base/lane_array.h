@@ -31,10 +31,11 @@ class LaneArray {
       : blocks_(blocks),
         fields_(fields),
         stride_(round_up(blocks.size, kLine)),
-        values_(blocks.count() * stride_, fields) {}
+        block_stride_(stride_ * fields + kGap),
+        values_(blocks.count(), block_stride_) {}
 
   [[nodiscard]] T* row(size_t block, size_t field = 0) const {
-    return values_.data() + (block * fields_ + field) * stride_;
+    return values_.data() + block * block_stride_ + field * stride_;
   }
   [[nodiscard]] T& at(size_t env, size_t field = 0) const {
     return row(env / blocks_.size, field)[env % blocks_.size];
@@ -44,16 +45,19 @@ class LaneArray {
   [[nodiscard]] T* record(size_t env) const {
     return record(env / blocks_.size, env % blocks_.size);
   }
-  void fill(T value) const { std::ranges::fill(values_.span(), value); }
 
   [[nodiscard]] size_t num_envs() const { return blocks_.num_envs; }
   [[nodiscard]] size_t fields() const { return fields_; }
   [[nodiscard]] size_t stride() const { return stride_; }
 
  private:
+  // Prefetchers fetch neighbouring lines too, which would steal them from another core.
+  static constexpr size_t kGap = 4 * kLine;
+
   Blocks blocks_;
   size_t fields_;
   size_t stride_;
+  size_t block_stride_;
   Buffer<T> values_;
 };
 

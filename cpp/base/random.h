@@ -48,8 +48,8 @@ struct Random : Xoshiro<std::uint32_t> {
   }
 
   // In [0, 1).
-  double uniform() { return next() * 0x1p-32; }
-  double normal() {
+  XSIMD_INLINE double uniform() { return next() * 0x1p-32; }
+  XSIMD_INLINE double normal() {
     const double radius = std::sqrt(-2 * std::log(1 - uniform()));
     return radius * std::cos(2 * std::numbers::pi * uniform());
   }

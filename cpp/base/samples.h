@@ -67,6 +67,12 @@ XSIMD_INLINE void gather(ConstTable from, size_t features, Samples samples, floa
     if (adjacent) {
       for (; i < whole; i += kLanes) store(row + i, load(column + samples.first + i));
     }
+    if (samples.list != nullptr && from.sample_stride == 1) {
+      for (; i < whole; i += kLanes) {
+        PGCORE_UNROLL
+        for (size_t lane = 0; lane < kLanes; ++lane) row[i + lane] = column[samples.list[i + lane]];
+      }
+    }
     for (; i < count; ++i) row[i] = column[samples[i] * from.sample_stride];
   }
 }

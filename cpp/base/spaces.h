@@ -14,6 +14,7 @@ namespace pgcore {
 struct Observations {
   ConstTable table;
   bool masked = false;
+  bool padded = false;  // a vector may be loaded at any element
 };
 
 // An observation is one row of floats: dense features, then an index into each table, then, where

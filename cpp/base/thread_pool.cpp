@@ -22,7 +22,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kHandOffCost = 5'000;
 constexpr size_t kWakeCost = 40'000;
 constexpr auto kSpinTime = 300us;
 constexpr auto kInterruptPeriod = 50ms;

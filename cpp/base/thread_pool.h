@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 namespace pgcore {
@@ -19,6 +20,8 @@ unsigned fork_count();
 class ThreadPool {
  public:
   static constexpr size_t kMaxThreads = 1024;
+  // Starting and joining a round takes several cache line transfers, at up to 200 ns each.
+  static constexpr size_t kHandOffCost = 8'000;
   // Called on the caller's thread during long work, which it ends by throwing.
   static inline void (*check_interrupt)() = nullptr;
 
@@ -56,7 +59,7 @@ class ThreadPool {
   using Call = void (*)(const void*, size_t, size_t);
   static constexpr size_t kPollCost = 1'000'000;
   struct Crew;
-  struct alignas(64) Unpolled {
+  struct alignas(256) Unpolled {
     size_t cost = 0;
   };
 
@@ -74,6 +77,21 @@ class ThreadPool {
   Clock::time_point started_;
   Clock::time_point alone_until_;
   Clock::duration credit_{};
+};
+
+// The whole pool, or only the worker whose task this is.
+struct Workers {
+  ThreadPool& pool;
+  std::optional<size_t> only = std::nullopt;
+
+  template <class Task>
+  void run(size_t count, size_t total_cost, const Task& task) const {
+    if (only) {
+      for (size_t index = 0; index < count; ++index) task(index, *only);
+    } else {
+      pool.run(count, total_cost, task);
+    }
+  }
 };
 
 }  // namespace pgcore

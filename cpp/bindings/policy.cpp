@@ -54,7 +54,7 @@ py::array_t<float> grad_log_prob(Policy& policy, const Array<float>& obs,
     Gradient gradient(policy.parameters.size(), 3 * policy.cost());
     gradient.samples = Samples::run(0, rows.count);
     gradient.loss = std::cref(loss);
-    Gradient::accumulate(policy.pool, {}, std::array{&gradient});
+    Gradient::accumulate({policy.pool}, {}, std::array{&gradient});
     std::ranges::copy(gradient.values(), out.data);
   });
 }
@@ -124,6 +124,7 @@ void bind_policy(py::module_& module) {
   }));
   bind_network(policy, [](Policy& self) { return &self; });
   bind_state(policy, [](Policy& self) { return Owners{&self, nullptr}; });
+  policy.def_readwrite("draws", &Policy::draws);
   policy.attr("OBS_CLIP") = Normalizer::kClip;
   policy.def_property_readonly("threads", [](const Policy& self) { return self.pool.threads(); })
       .def_property_readonly("action_scaling",
@@ -141,12 +142,10 @@ void bind_policy(py::module_& module) {
             return {{{shift.begin(), shift.end()}, {scale.begin(), scale.end()}}};
           })
       .def("act",
-           [](Policy& self, const Array<float>& obs, std::optional<std::uint64_t> seed,
-              std::uint64_t first_draw) {
+           [](Policy& self, const Array<float>& obs, std::optional<std::uint64_t> seed) {
              const ObsRows rows(self, obs);
-             return answer(self, rows.count, self.spaces.action_width(), [&](Table out) {
-               act(self, rows.obs, rows.count, seed, first_draw, out);
-             });
+             return answer(self, rows.count, self.spaces.action_width(),
+                           [&](Table out) { act(self, rows.obs, rows.count, seed, out); });
            })
       .def("probs",
            [](Policy& self, const Array<float>& obs) {

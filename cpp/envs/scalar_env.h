@@ -33,7 +33,7 @@ class ScalarEnv final : public Env {
 
   void reset(size_t block) override {
     for (size_t i = 0; i < blocks.lanes(block); ++i) {
-      Lane lane = open(block, i);
+      Lane lane = open(block).get(i);
       restart(lane);
       age_.row(block)[i] = 0;
       streams_.of(block).put(i, lane.random);
@@ -48,20 +48,26 @@ class ScalarEnv final : public Env {
     std::copy_n(obs_.row(block), blocks.lanes(block) * obs_.fields(), obs.data);
   }
 
-  void step(size_t block, const Step& io) override {
-    const size_t width = obs_.fields();
+  void step(size_t block, const Step& request) override {
+    const Step io = request;
+    const Lanes all = open(block);
     const size_t lanes = blocks.lanes(block);
+    const size_t action_width = action_.fields();
     const std::int32_t limit = io.time_limit > 0 ? io.time_limit : INT32_MAX;
-    float* action = action_.row(block);
+    float* row = action_.row(block);
     std::int32_t* ages = age_.row(block);
     for (size_t i = 0; i < lanes; ++i) {
       if (io.active[i] == 0) {
         io.flags[i] = kSkipped;
         continue;
       }
-      Lane lane = open(block, i);
-      for (size_t a = 0; a < action_.fields(); ++a) action[a] = io.actions.at(i, a);
-      if constexpr (!Dynamics::kTrusted) traits.spaces.clip(action);
+      Lane lane = all.get(i);
+      const float* action = &io.actions.at(i, 0);
+      if constexpr (!Dynamics::kTrusted) {  // the built-in ones take a single choice
+        for (size_t a = 0; a < action_width; ++a) row[a] = io.actions.at(i, a);
+        traits.spaces.clip(row);
+        action = row;
+      }
       std::int32_t flags = dynamics_.step(lane, action, io.rewards[i]);
       if (++ages[i] >= limit) flags |= kTruncated;
       if constexpr (!Dynamics::kTrusted) {
@@ -69,14 +75,14 @@ class ScalarEnv final : public Env {
         check_obs(lane.index, lane.obs, flags == 0);
       }
       if (flags != 0) {
-        if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, width, &io.final_obs.at(i, 0));
+        if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
         restart(lane);
         ages[i] = 0;
       }
       io.flags[i] = flags;
-      streams_.of(block).put(i, lane.random);
+      all.streams.put(i, lane.random);
     }
-    std::copy_n(obs_.row(block), lanes * width, io.obs.data);
+    std::copy_n(all.obs, lanes * all.width, io.obs.data);
   }
 
   void list_state(StateList& state) override {
@@ -87,12 +93,25 @@ class ScalarEnv final : public Env {
   }
 
  private:
-  [[nodiscard]] Lane open(size_t block, size_t i) const {
-    return {blocks.first(block) + i, state_.record(block, i), obs_.record(block, i),
-            streams_.of(block).get(i)};
+  struct Lanes {
+    size_t first;
+    double* states;
+    size_t state_size;
+    float* obs;
+    size_t width;
+    BlockStreams streams;
+
+    [[nodiscard]] XSIMD_INLINE Lane get(size_t i) const {
+      return {first + i, states + i * state_size, obs + i * width, streams.get(i)};
+    }
+  };
+
+  [[nodiscard]] Lanes open(size_t block) const {
+    return {blocks.first(block), state_.row(block), state_.fields(),
+            obs_.row(block),     obs_.fields(),     streams_.of(block)};
   }
 
-  void restart(Lane& lane) const {
+  XSIMD_INLINE void restart(Lane& lane) const {
     dynamics_.reset(lane);
     if constexpr (!Dynamics::kTrusted) check_obs(lane.index, lane.obs, true);
   }

@@ -39,15 +39,18 @@ class Tabular {
                                       [&] { return traits.name; });
     }
     for (const std::uint32_t end : model.row_ends) add_row(model, end);
+    observations_.resize(observations_.size() + kLanes);  // room for whole vectors
   }
 
   static size_t state_size() { return 1; }
 
-  void reset(Lane& lane) const { enter(lane, draw(states_ * actions_, lane.random).next); }
+  XSIMD_INLINE void reset(Lane& lane) const {
+    enter(lane, draw(states_ * actions_, lane.random).next);
+  }
 
-  std::int32_t step(Lane& lane, const float* action, float& reward) const {
+  XSIMD_INLINE std::int32_t step(Lane& lane, const float* action, float& reward) const {
     const double state = *lane.state;
-    require(state >= 0 && state < static_cast<double>(states_), "the state is outside the table");
+    require(state >= 0 && state < static_cast<int>(states_), "the state is outside the table");
     const size_t row = static_cast<size_t>(static_cast<int>(state)) * actions_ +
                        static_cast<size_t>(static_cast<int>(*action));
     const Slot::Result& outcome = draw(row, lane.random);
@@ -101,18 +104,21 @@ class Tabular {
     row_starts_.push_back(static_cast<std::uint32_t>(end));
   }
 
-  const Slot::Result& draw(size_t row, Random& random) const {
+  XSIMD_INLINE const Slot::Result& draw(size_t row, Random& random) const {
     const std::uint32_t first = row_starts_[row];
-    const std::uint64_t scaled = std::uint64_t{random.next()} * (row_starts_[row + 1] - first);
+    const std::uint32_t count = row_starts_[row + 1] - first;
+    if (count == 1) return slots_[first].results[0];
+    const std::uint64_t scaled = std::uint64_t{random.next()} * count;
     const Slot& slot = slots_[first + (scaled >> 32)];
     return slot.results[static_cast<std::uint32_t>(scaled) < slot.threshold ? 0 : 1];
   }
 
-  void enter(Lane& lane, std::uint32_t state) const {
+  XSIMD_INLINE void enter(Lane& lane, std::uint32_t state) const {
     *lane.state = state;
     const float* row = &observations_[state * width_];
     lane.obs[0] = row[0];
-    if (width_ > 1) std::copy_n(row, width_, lane.obs);
+    for (size_t i = 1; i < width_; i += kLanes)
+      store_first(lane.obs + i, load(row + i), width_ - i);
   }
 
   size_t actions_;

@@ -52,7 +52,7 @@ void Gradient::add_pieces(size_t chunk) {
   chunk_squares_[chunk] = xsimd::reduce_add(squares);
 }
 
-void Gradient::accumulate(ThreadPool& pool, const AllReduce& reduce,
+void Gradient::accumulate(Workers workers, const AllReduce& reduce,
                           std::span<Gradient* const> gradients) {
   size_t tile_cost = 0;
   size_t adding_cost = 0;
@@ -62,11 +62,11 @@ void Gradient::accumulate(ThreadPool& pool, const AllReduce& reduce,
     adding_cost += (gradient->pieces_ + 2) * gradient->size_ / 4;
   }
   run_over_parts(
-      pool, gradients, tile_cost, [](const Gradient& g) { return g.pieces_; },
-      [&](Gradient& g, size_t piece, size_t worker) { g.run_piece(piece, worker, pool); });
+      workers, gradients, tile_cost, [](const Gradient& g) { return g.pieces_; },
+      [&](Gradient& g, size_t piece, size_t worker) { g.run_piece(piece, worker, workers.pool); });
   const auto add_all = [&] {
     run_over_parts(
-        pool, gradients, adding_cost, [](const Gradient& g) { return g.chunks(); },
+        workers, gradients, adding_cost, [](const Gradient& g) { return g.chunks(); },
         [](Gradient& g, size_t chunk, size_t) { g.add_pieces(chunk); });
   };
   add_all();

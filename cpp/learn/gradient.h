@@ -34,6 +34,7 @@ class Gradient {
 
   [[nodiscard]] std::span<float> values() const { return partials_.span().first(size_); }
   [[nodiscard]] size_t chunks() const { return ceil_div(size_, kChunk); }
+  [[nodiscard]] size_t sample_cost() const { return sample_cost_; }
   [[nodiscard]] double norm() const;
 
   Samples samples;
@@ -41,7 +42,7 @@ class Gradient {
   LossSums sums;
 
   // Computes several gradients side by side, each for its own samples and loss.
-  static void accumulate(ThreadPool& pool, const AllReduce& reduce,
+  static void accumulate(Workers workers, const AllReduce& reduce,
                          std::span<Gradient* const> gradients);
 
  private:
@@ -60,11 +61,11 @@ class Gradient {
 
 // Runs task(part, index, worker) for each index below count(part), in one parallel section.
 template <class Part, class Count, class Task>
-void run_over_parts(ThreadPool& pool, std::span<Part* const> parts, size_t cost, Count count,
+void run_over_parts(Workers workers, std::span<Part* const> parts, size_t cost, Count count,
                     Task task) {
   size_t tasks = 0;
   for (Part* part : parts) tasks += count(*part);
-  pool.run(tasks, cost, [&](size_t index, size_t worker) {
+  workers.run(tasks, cost, [&](size_t index, size_t worker) {
     auto part = parts.begin();
     for (; index >= count(**part); ++part) index -= count(**part);
     task(**part, index, worker);

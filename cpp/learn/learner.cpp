@@ -4,6 +4,7 @@ namespace pgcore {
 namespace {
 
 constexpr size_t kMaxParts = 3;
+constexpr size_t kLongStep = 2'000'000;
 
 [[noreturn]] void diverged(const std::string& name, const char* symptom) {
   throw NumericalError("the update of the " + name + " diverged: " + symptom +
@@ -128,14 +129,40 @@ void Learner::run_passes(size_t minibatches) {
       samples = {order_.data(), 0, count, false};
     }
     passes_ += 1;
-    for (size_t i = 0; i < minibatches; ++i) {
-      step(std::span(learning).first(size),
-           samples.slice(i * count / minibatches, (i + 1) * count / minibatches));
-    }
+    run_pass(std::span(learning).first(size), samples, minibatches);
   }
 }
 
-void Learner::step(std::span<Part* const> parts, Samples samples) {
+// Networks learn independently, so each can take a whole pass on one thread, with no hand-offs.
+// That gives the same bits as sharing out every step, and is sooner done when steps are small.
+void Learner::run_pass(std::span<Part* const> parts, Samples samples, size_t minibatches) {
+  const auto pass = [&](Workers workers, std::span<Part* const> learning) {
+    for (size_t i = 0; i < minibatches; ++i) {
+      step(workers, learning,
+           samples.slice(i * samples.count / minibatches, (i + 1) * samples.count / minibatches));
+    }
+  };
+  size_t total = 0;
+  size_t largest = 0;
+  for (const Part* part : parts) {
+    const size_t cost =
+        samples.count / minibatches * part->gradient.sample_cost() + 2 * part->parameters.size();
+    total += cost;
+    largest = std::max(largest, cost);
+  }
+  ThreadPool& pool = policy_.pool;
+  const size_t by_network = std::max(largest, total / pool.threads());
+  const size_t by_step = total / pool.threads() + 3 * ThreadPool::kHandOffCost;
+  // A long step is shared out anyway, so that a slower core can leave work to a faster one.
+  if (by_network > by_step || largest > kLongStep || estimator.reduce.distributed()) {
+    pass({pool}, parts);
+    return;
+  }
+  pool.run(parts.size(), total * minibatches,
+           [&](size_t index, size_t worker) { pass({pool, worker}, parts.subspan(index, 1)); });
+}
+
+void Learner::step(Workers workers, std::span<Part* const> parts, Samples samples) {
   std::array<Gradient*, kMaxParts> gradients{};
   size_t weights = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -143,7 +170,7 @@ void Learner::step(std::span<Part* const> parts, Samples samples) {
     gradients[i]->samples = samples;
     weights += parts[i]->parameters.size();
   }
-  Gradient::accumulate(policy_.pool, estimator.reduce, std::span(gradients).first(parts.size()));
+  Gradient::accumulate(workers, estimator.reduce, std::span(gradients).first(parts.size()));
   for (Part* part : parts) {
     const double norm = part->gradient.norm();
     if (!std::isfinite(norm)) diverged(part->name, "its gradient is not finite");
@@ -152,7 +179,7 @@ void Learner::step(std::span<Part* const> parts, Samples samples) {
     part->norm_sum += norm;
   }
   run_over_parts(
-      policy_.pool, parts, 2 * weights, [](const Part& part) { return part.gradient.chunks(); },
+      workers, parts, 2 * weights, [](const Part& part) { return part.gradient.chunks(); },
       [](Part& part, size_t chunk, size_t) {
         const size_t begin = chunk * Gradient::kChunk;
         const size_t end = std::min(part.parameters.size(), begin + Gradient::kChunk);
@@ -161,18 +188,19 @@ void Learner::step(std::span<Part* const> parts, Samples samples) {
           diverged(part.name, "a weight grew past 1e12");
         }
       });
+  workers.pool.poll(workers.only.value_or(0), 2 * weights);
+  if (parts[0] != parts_.data()) return;
   // Outside its range log_std has no gradient, and could never come back.
   for (float& log_std : policy_.parameters.span().subspan(policy_.network.size())) {
     log_std = std::clamp(log_std, Distribution::kMinLogStd, Distribution::kMaxLogStd);
   }
-  policy_.pool.poll(0, 2 * weights);
 }
 
 Gradient& Learner::over_batch(TileLoss loss) {
   Gradient& gradient = parts_[0].gradient;
   gradient.samples = batch_.samples();
   gradient.loss = std::move(loss);
-  Gradient::accumulate(policy_.pool, estimator.reduce, std::array{&gradient});
+  Gradient::accumulate({policy_.pool}, estimator.reduce, std::array{&gradient});
   estimator.reduce(gradient.sums.values);
   return gradient;
 }

@@ -66,7 +66,8 @@ class Learner {
   [[nodiscard]] PolicyLoss policy_loss(double minibatches) const;
   void run_passes(size_t minibatches);
   void require_working_policy();
-  void step(std::span<Part* const> parts, Samples samples);
+  void run_pass(std::span<Part* const> parts, Samples samples, size_t minibatches);
+  void step(Workers workers, std::span<Part* const> parts, Samples samples);
   Gradient& over_batch(TileLoss loss);
 
   Policy& policy_;

@@ -70,7 +70,7 @@ Distribution::Distribution(const Spaces& spaces)
 
 DistributionTile Distribution::make_tile() const {
   DistributionTile tile;
-  tile.mask = Buffer<float>(logits_, kTile);
+  tile.mask = Buffer<float>(round_up(logits_, kLanes), kTile);
   tile.probs = Buffer<float>(logits_, kTile);
   tile.actions = Buffer<float>(heads_.size() + low_.size(), kTile);
   tile.noise = Buffer<float>(heads_.size() + low_.size() + 1, kTile);

@@ -41,8 +41,10 @@ PolicyTile& Policy::load(size_t worker, Observations obs, Samples samples) {
   tile.head.masked = obs.masked;
   tile.head.outputs = tile.net.outputs.data();
   if (obs.masked) {
-    gather(obs.table.from(0, spaces.obs_width(false)), spaces.logits(), samples,
-           tile.head.mask.data());
+    // Whole vectors of a row can be transposed, which is faster than picking out its flags.
+    const bool whole = obs.padded && obs.table.feature_stride == 1 && samples.count > kLanes / 2;
+    gather(obs.table.from(0, spaces.obs_width(false)),
+           round_up(spaces.logits(), whole ? kLanes : 1), samples, tile.head.mask.data());
   }
   return tile;
 }

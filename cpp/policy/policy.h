@@ -71,6 +71,7 @@ class Policy {
   ThreadPool pool;
   // Whoever uses the pool, the scratch or the parameters holds this.
   std::recursive_mutex mutex;
+  std::uint64_t draws = 0;  // actions that act() has sampled
   unsigned forks = fork_count();
 
  private:

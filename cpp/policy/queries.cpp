@@ -16,7 +16,8 @@ void query(Policy& policy, Observations obs, size_t count, Answer answer) {
 }  // namespace
 
 void act(Policy& policy, Observations obs, size_t count, std::optional<std::uint64_t> seed,
-         std::uint64_t first_draw, Table actions) {
+         Table actions) {
+  const std::uint64_t first_draw = std::exchange(policy.draws, policy.draws + (seed ? count : 0));
   query(policy, obs, count, [&](Samples samples, DistributionTile& head) {
     if (seed) {
       for (size_t s = 0; s < samples.count; s += kLanes) {

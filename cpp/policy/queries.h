@@ -5,10 +5,10 @@
 
 namespace pgcore {
 
-// Actions within the bounds. With no seed they are the most likely ones; otherwise sample s draws
-// from the stream (seed, first_draw + s).
+// Actions within the bounds. With no seed they are the most likely ones; otherwise each sample
+// draws from a new stream of that seed.
 void act(Policy& policy, Observations obs, size_t count, std::optional<std::uint64_t> seed,
-         std::uint64_t first_draw, Table actions);
+         Table actions);
 void probs(Policy& policy, Observations obs, size_t count, Table out);
 void log_probs(Policy& policy, Observations obs, ConstTable actions, size_t count, Table out);
 void entropies(Policy& policy, Observations obs, size_t count, Table out);

@@ -200,8 +200,8 @@ void Collector::choose(Policy& policy, const float* weights, const Plan& plan, s
   const size_t slot = trajectory.slot(block, progress_[block].row);
   const size_t width = policy.spaces.action_width();
   const Distribution& distribution = policy.distribution;
-  PolicyTile& tile =
-      policy.load(worker, {trajectory.obs().from(slot).read_only(), env.traits.masked}, lanes);
+  PolicyTile& tile = policy.load(
+      worker, {trajectory.obs().from(slot).read_only(), env.traits.masked, true}, lanes);
   DistributionTile& head = tile.head;
   policy.infer(weights, tile);
   if (plan.deterministic) distribution.mode(head);

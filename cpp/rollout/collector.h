@@ -73,7 +73,7 @@ class Collector {
   Trajectory trajectory;
 
  private:
-  struct alignas(64) Progress {
+  struct alignas(256) Progress {
     Tally tally;
     size_t row = 0;      // in the trajectory
     size_t elapsed = 0;  // steps of this rollout

@@ -27,7 +27,9 @@ class Trajectory {
   [[nodiscard]] Table obs() const { return env.obs_table(obs_); }
   [[nodiscard]] Table final_obs() const { return env.obs_table(final_obs_); }
   [[nodiscard]] Table actions() const { return {actions_.data(), 1, Env::column_stride(slots())}; }
-  [[nodiscard]] Observations observations() const { return {obs().read_only(), env.traits.masked}; }
+  [[nodiscard]] Observations observations() const {
+    return {obs().read_only(), env.traits.masked, true};
+  }
   [[nodiscard]] Samples samples() const { return {valid_.data(), 0, count}; }
 
   const Env& env;

@@ -58,7 +58,7 @@ def flags(name: str, value: Any) -> NDArray[np.bool_]:
 
 
 def switch(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_ | int):
+    if not isinstance(value, (int, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
     return bool(value)
 

@@ -96,7 +96,8 @@ class ObservationCodec:
         """Rows for one observation or any batch of them, and the batch's shape."""
         if self.flat:
             array = numbers("obs", obs)
-            batch = _batch_shape("obs", array, self.leaves[0].shape)
+            shape = self.leaves[0].shape
+            batch = () if array.shape == shape else _batch_shape("obs", array, shape)
             return array.astype(np.float32, copy=False).reshape(-1, self.width), batch
         arrays = [leaf.pick(obs) for leaf in self.leaves]
         batch = _batch_shape(self.leaves[0].name, arrays[0], self.leaves[0].shape)
@@ -171,11 +172,13 @@ class ActionCodec:
         rows = array.reshape(-1, self.width)
         return (rows if self.start is None else rows - self.start).astype(np.float32, copy=False)
 
-    def decode(self, rows: Rows, batch: Shape) -> NDArray[Any]:
-        """Actions as the environment takes them."""
+    def decode(self, rows: Rows, batch: Shape) -> Any:
+        """Actions as the environment takes them: an array, or a scalar for one Discrete action."""
         values: NDArray[Any] = np.rint(rows) if self.rounds else rows
         if self.start is not None:
             values = values.astype(np.int64) + self.start
+        if not (batch or self.shape):
+            return self.dtype.type(values.item())
         return values.astype(self.dtype, copy=False).reshape(batch + self.shape)
 
     def encode_mask(self, mask: Any, batch: Shape) -> Rows:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,8 +53,6 @@ class Policy(Network[_core.Policy]):
             self.codec.native, self.hidden, activation, score_actions, check_threads(threads)
         )
         self._seed = check_seed(seed)
-        self._draws = 0
-        self._draw_lock = threading.Lock()
         self.parameters = self._first_parameters(init_std, init_probs, init_mean, init_weights)
 
     @classmethod
@@ -100,14 +97,10 @@ class Policy(Network[_core.Policy]):
     def act(self, obs: Any, deterministic: bool = False, *, mask: Any = None) -> Any:
         """Sampled or most likely actions, within the bounds and in the environment's units."""
         rows, batch = self.codec.rows(obs, mask)
-        if switch("deterministic", deterministic):
-            chosen = self.native.act(rows, None, 0)
-        else:
-            with self._draw_lock:
-                first = self._draws
-                self._draws += len(rows)
-            chosen = self.native.act(rows, self._seed, first)
-        return self.codec.actions.decode(chosen, batch)[()]
+        chosen = self.native.act(
+            rows, None if switch("deterministic", deterministic) else self._seed
+        )
+        return self.codec.actions.decode(chosen, batch)
 
     def probs(self, obs: Any, *, mask: Any = None) -> Floats:
         """The probability of each discrete action. Several heads' are side by side."""

@@ -22,7 +22,7 @@ def archive_policy(policy: Policy) -> Archive:
         observation_space=describe_space(policy.observation_space, "observation_space", arrays),
         action_space=describe_space(policy.action_space, "action_space", arrays),
         seed=policy._seed,
-        draws=policy._draws,
+        draws=policy.native.draws,
         **{name: getattr(policy, name) for name in ARCHITECTURE},
     )
     return Archive(Header(policy=record), arrays)
@@ -49,7 +49,7 @@ def restore_weights(archive: Archive, policy: Policy) -> None:
 
 def restore_policy(archive: Archive, policy: Policy) -> None:
     restore_weights(archive, policy)
-    policy._seed, policy._draws = archive.header.policy.seed, archive.header.policy.draws
+    policy._seed, policy.native.draws = archive.header.policy.seed, archive.header.policy.draws
 
 
 def _build(archive: Archive, threads: int | None) -> Policy:
