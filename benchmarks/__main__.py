@@ -28,7 +28,7 @@ def sections(repeats: int) -> dict[str, Callable[[], str]]:
     return {
         "machine": machine,
         "throughput": lambda: throughput.report(repeats, DOCS / "images" / "throughput.png"),
-        "time-to-target": lambda: time_to_target.report(sb3_seeds=repeats),
+        "time-to-target": lambda: time_to_target.report(sb3_seeds=repeats + 2),
         "algorithms": calls.algorithms_report,
         "calls": calls.calls_report,
         "shapes": shapes.report,

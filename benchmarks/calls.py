@@ -134,9 +134,10 @@ def growth_report() -> str:
     pair = [_start_footprint("PPO", small, 400_000) for _ in range(2)]
     shared = max(_results(process)[0][0] for process in pair)
     alone = pgcore.Trainer(cases.CARTPOLE, pgcore.PPO(**small), threads=1).train(200_000)
+    single = alone.seconds / alone.iterations
     return (
         f"{table(['Run', 'Iteration', 'Against the first', 'Added peak memory'], rows)}\n\n"
         f"reinforce-linear has added {early:.1f} MiB after ten million steps, and {late:.1f} MiB "
         f"after a billion. With two ppo-small trainings at once, each on all cores, the slower "
-        f"takes {shared / (alone.seconds / alone.iterations):.2f}x the time of one alone on one thread."
+        f"takes {shared / single:.2f}x the time of one alone on one thread."
     )

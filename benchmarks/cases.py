@@ -50,7 +50,7 @@ def workload_call(workload: Workload, threads: int | None = None) -> Call:
 
 
 def algorithm_trainers() -> dict[str, Callable[[], pgcore.Trainer]]:
-    """Each algorithm with its CartPole preset, and tabular REINFORCE shaped like reinforce-linear."""
+    """Each algorithm with its CartPole preset, and reinforce-linear on tabular problems."""
 
     def case(env: str, config: pgcore.Config) -> Callable[[], pgcore.Trainer]:
         return lambda: pgcore.Trainer(env, config.replace(steps=10**12))
@@ -106,7 +106,8 @@ def median_seconds(call: Callable[[], Any], budget: float = 0.25) -> float:
     """The median time of a call, after one that warms the caches and sizes the buffers."""
     call()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
+    until = time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < until:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -17,6 +17,7 @@ import gymnasium
 
 import pgcore
 from benchmarks.peers import run_peer
+from benchmarks.tables import table
 from benchmarks.workloads import EVALUATION_EPISODES
 
 PARTS = ("returns", "overhead", "sb3")
@@ -76,11 +77,6 @@ def _train(env_id: str, episodes: int, **options: Any) -> tuple[int, float, floa
     return trainer.steps, seconds, mean
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
 def returns_table(seed: int, threads: int | None, episodes: int) -> str:
     rows = []
     for task in TASKS:
@@ -88,13 +84,13 @@ def returns_table(seed: int, threads: int | None, episodes: int) -> str:
             _train(task.env_id, episodes, algo=task.algo, seed=seed + i, threads=threads)
             for i in range(task.seeds)
         ]
-        steps, seconds, means = zip(*runs, strict=True)
+        steps, _, means = zip(*runs, strict=True)
         mean = statistics.mean(means)
         each = f" ({', '.join(f'{m:.0f}' for m in means)})" if task.seeds > 1 else ""
         verdict = "met" if mean >= task.target else "missed"
-        run = [task.env_id, task.algo, f"{max(steps):,}", f"{statistics.mean(seconds):.0f} s"]
+        run = [task.env_id, task.algo, f"{max(steps):,}"]
         rows.append([*run, f"{mean:.0f}{each}", f"{task.target}: {verdict}"])
-    return _table(["Environment", "Preset", "Steps", "Wall time", "Return", "Target"], rows)
+    return table(["Environment", "Preset", "Steps", "Return", "Target"], rows)
 
 
 class _Stopwatch:
@@ -143,9 +139,9 @@ def overhead_table(steps: int, threads: int | None) -> str:
             ours, inside = overhead(env_id, vector, steps, threads)
             verdict = "met" if ours <= OVERHEAD_LIMIT_US else "missed"
             route = "a `SyncVectorEnv`" if vector else "an id or factory"
-            times = [f"{inside:.1f} us", f"{ours:.1f} us"]
-            rows.append([env_id, route, *times, f"{OVERHEAD_LIMIT_US} us: {verdict}"])
-    return _table(["Environment", "Given as", "Its own step", "pgcore's share", "Limit"], rows)
+            times = [f"{inside:.1f} µs", f"{ours:.1f} µs"]
+            rows.append([env_id, route, *times, f"{OVERHEAD_LIMIT_US} µs: {verdict}"])
+    return table(["Environment", "Given as", "Its own step", "pgcore's share", "Limit"], rows)
 
 
 def sb3_table(steps: int, seed: int, threads: int | None) -> str:
@@ -158,7 +154,7 @@ def sb3_table(steps: int, seed: int, threads: int | None) -> str:
         [name, f"{count:,}", f"{seconds:.1f} s", f"{seconds / ours[1]:.1f}x", f"{mean:.0f}"]
         for name, (count, seconds, mean) in (("pgcore", ours), ("Stable-Baselines3", theirs))
     ]
-    return _table([f"{LANDER}, equal settings", "Steps", "Wall time", "Ratio", "Return"], rows)
+    return table([f"{LANDER}, equal settings", "Steps", "Wall time", "Ratio", "Return"], rows)
 
 
 def markdown(

@@ -13,11 +13,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from rich.console import Console
-from rich.table import Table
-
 import pgcore
 from benchmarks.peers import run_peer
+from benchmarks.tables import table
 from benchmarks.target_check import TargetCheck, next_check
 from benchmarks.workloads import CONTROL_TASKS, ControlTask
 
@@ -144,6 +142,12 @@ def _cells(row: Row) -> dict[str, str]:
     return cells
 
 
+def report(env_ids: Iterable[str] = CONTROL_TASKS, **options: Any) -> str:
+    rows = [_cells(row) for row in measure(env_ids, **options)]
+    note = f"\n\nSB3's times are medians of {n} seeds." if (n := options.get("sb3_seeds")) else ""
+    return table(list(rows[0]), [list(row.values()) for row in rows]) + note
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.time_to_target", description=__doc__
@@ -156,12 +160,7 @@ def main() -> None:
     options = vars(parser.parse_args())
     if options["seeds"] < 1 or options["sb3_seeds"] < 0:
         parser.error("--seeds must be positive, and --sb3-seeds not negative")
-    rows = [_cells(row) for row in measure(options.pop("env"), **options)]
-    table = Table(*rows[0], box=None)
-    table.columns[0].no_wrap = True
-    for row in rows:
-        table.add_row(*row.values())
-    Console().print(table)
+    print(report(options.pop("env"), **options))
 
 
 if __name__ == "__main__":

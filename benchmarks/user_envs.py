@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import pgcore
+from benchmarks.cases import workload_config
 from benchmarks.workloads import WORKLOADS
 from examples.cartpole import with_c, with_gymnasium, with_numba
 
@@ -21,13 +22,6 @@ NUMBA_TARGET = 0.8
 ROUNDS = 5
 
 Work = Callable[[], object]
-
-
-def _config() -> pgcore.PPO:
-    workload = WORKLOADS["ppo-wide"]
-    shared = pgcore.PPO.model_fields.keys() & vars(workload).keys()
-    settings = {name: getattr(workload, name) for name in shared}
-    return pgcore.PPO(**settings, normalize_obs=False, scale_rewards=False)
 
 
 def _stepping(envs: Any) -> Work:
@@ -61,7 +55,7 @@ def report(seconds: float = 0.4, rounds: int = ROUNDS, threads: int | None = Non
         "C": with_c.make(),
         "Gymnasium": with_gymnasium.make,
     }
-    config, num_envs = _config(), WORKLOADS["env-step"].num_envs
+    config, num_envs = workload_config(WORKLOADS["ppo-wide"]), WORKLOADS["env-step"].num_envs
     training, stepping = {}, {}
     with ExitStack() as stack:
         for name, env in routes.items():
