@@ -11,7 +11,7 @@ AllReduce all_reduce(const py::object& add) {
   const auto through_python = [add]<class T>(std::span<T> values) {
     NativeCall::in_python([&] {
       const py::array_t<T> copy(static_cast<py::ssize_t>(values.size()), values.data());
-      add(copy);
+      call_python(add, copy);
       std::copy_n(copy.data(), values.size(), values.data());
     });
   };

@@ -32,6 +32,16 @@ PYBIND11_NOINLINE void surviving_shutdown(Work work) {
   park.unwinding = false;
 }
 
+// Guarded on its own, so that no unwinding drops our references without the GIL.
+template <class... Arguments>
+void call_python(const py::object& function, const Arguments&... arguments) {
+  const py::tuple packed = py::make_tuple(arguments...);
+  PyObject* result = nullptr;
+  surviving_shutdown([&] { result = PyObject_CallObject(function.ptr(), packed.ptr()); });
+  if (result == nullptr) throw py::error_already_set();
+  Py_DECREF(result);
+}
+
 // The scope of a call into the core. Calls on one policy take turns. An environment that is
 // already in use refuses, because the second call may come from inside the first.
 class NativeCall {
@@ -46,14 +56,14 @@ class NativeCall {
   static void in_python(Work work) {
     const FloatMode mode(host_mode_);
     surviving_shutdown([&] {
-      const PyGILState_STATE state = PyGILState_Ensure();
+      PyEval_RestoreThread(thread_);  // PyGILState_Ensure would crash once Python has shut down
       try {
         work();
       } catch (const std::exception&) {
-        PyGILState_Release(state);
+        PyEval_SaveThread();
         throw;
       }
-      PyGILState_Release(state);
+      PyEval_SaveThread();
     });
   }
 
@@ -81,7 +91,10 @@ class NativeCall {
   };
 
   struct WithoutGil {
-    WithoutGil() { host_mode_ = FloatMode::current(); }
+    WithoutGil() {
+      host_mode_ = FloatMode::current();
+      thread_ = state;
+    }
     ~WithoutGil() {
       surviving_shutdown([this] { PyEval_RestoreThread(state); });
     }
@@ -91,6 +104,7 @@ class NativeCall {
   };
 
   static inline thread_local std::uint64_t host_mode_ = 0;
+  static inline thread_local PyThreadState* thread_ = nullptr;
 
   std::recursive_mutex* mutex_;
   Claim claim_;

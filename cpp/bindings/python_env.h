@@ -20,11 +20,11 @@ class PythonEnv final : public Env {
         stale_(shared<bool>("stale", {1})) {}
 
   void seed(std::uint64_t seed, std::uint64_t first_index) override {
-    NativeCall::in_python([&] { adapter_.attr("seed")(seed, first_index); });
+    NativeCall::in_python([&] { call_python(adapter_.attr("seed"), seed, first_index); });
   }
 
   void reset(size_t /*block*/) override {
-    NativeCall::in_python([&] { adapter_.attr("reset")(); });
+    NativeCall::in_python([&] { call_python(adapter_.attr("reset")); });
   }
 
   void observe(size_t /*block*/, Table obs) override {
@@ -42,7 +42,7 @@ class PythonEnv final : public Env {
       for (size_t a = 0; a < action_width; ++a)
         actions_[i * action_width + a] = io.actions.at(i, a);
     }
-    NativeCall::in_python([&] { adapter_.attr("step")(io.time_limit); });
+    NativeCall::in_python([&] { call_python(adapter_.attr("step"), io.time_limit); });
     const size_t width = obs_width();
     for (size_t i = 0; i < blocks.num_envs; ++i) {
       const bool skipped = (flags_[i] & kSkipped) != 0;
