@@ -4,6 +4,7 @@ import pytest
 
 import pgcore
 from pgcore import PPO, ActorCritic, Reinforce, _core, _machine
+from pgcore._machine import memory_limit
 from pgcore.config import ALGORITHMS
 from pgcore.presets import make_config, preset_files, presets_for
 
@@ -160,3 +161,18 @@ def test_activations_do_not_grow_with_the_batch():
 
     floats_per_step = (bytes_used(400) - bytes_used(200)) / (200 * 64 * 4)
     assert 4 < floats_per_step < 24
+
+
+def test_reinforce_is_unbiased_by_default_wherever_it_has_whole_episodes():
+    assert pgcore.Reinforce().baseline == "leave-one-out"
+    assert pgcore.Reinforce(episodes=1).baseline == "running-mean"
+    assert pgcore.Reinforce().replace(num_steps=8).baseline == "mean"
+    assert pgcore.Reinforce(num_steps=8, baseline="none").baseline == "none"
+
+
+def test_a_network_that_fits_only_without_its_optimiser_is_refused():
+    width = min(65536, int((memory_limit() / 16) ** 0.5))
+    with pytest.raises(MemoryError, match="not enough memory"):
+        pgcore.Trainer(
+            "CartPole-v1", pgcore.PPO(hidden=(width, width) * (1 + 63 * (width == 65536)))
+        )

@@ -55,6 +55,7 @@ class Network(Generic[Native]):
 
     def _random_parameters(self, rng: np.random.Generator, output_gain: float) -> Floats:
         """Gaussian weights, scaled so that each unit's have a fixed norm. Linear maps are zero."""
+        _core.require_room(3 * 4.0 * self.native.size)
         flat = np.zeros(self.native.size, np.float32)
         if not self.hidden:
             return flat

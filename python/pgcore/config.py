@@ -152,8 +152,19 @@ class Reinforce(GradientConfig):
     """The learning rate."""
     returns: Literal["reward-to-go", "total"] = "reward-to-go"
     """Weigh each step by the rewards that follow it, or by its whole episode's return."""
-    baseline: Literal["none", "mean", "leave-one-out", "running-mean", "value"] = "mean"
-    """What to subtract: the mean of this batch, of its other episodes or of earlier ones, or v."""
+    baseline: Literal["none", "mean", "leave-one-out", "running-mean", "value"] = "leave-one-out"
+    """What to subtract. Unless given, windows take `mean` and single episodes `running-mean`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _baseline_with_no_other_episodes(cls, settings: Any) -> Any:
+        if not isinstance(settings, Mapping):
+            return settings
+        if settings.get("num_steps") is not None:
+            return {"baseline": "mean", **settings}
+        return (
+            {"baseline": "running-mean", **settings} if settings.get("episodes") == 1 else settings
+        )
 
     @model_validator(mode="after")
     def _enough_episodes(self) -> Self:

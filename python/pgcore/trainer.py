@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
 from typing import Any, Self
 
 from pgcore import _core
@@ -25,6 +26,7 @@ from pgcore.presets import make_config
 
 Callback = Callable[["Trainer", Metrics], bool | None]
 
+BYTES_FOR_EACH_WEIGHT = 28  # itself, its gradient, Adam's moments, and the copies that undo a step
 POLICY_SETTINGS = (*ARCHITECTURE, "init_std", "init_probs", "init_mean", "init_weights")
 
 
@@ -44,6 +46,14 @@ def _fit_num_envs(config: Config, source: Source) -> Config:
     if source.fixed_num_envs is None:
         count = min(count, config.episodes or count)
     return config if count == config.num_envs else config.replace(num_envs=count)
+
+
+def _require_room(config: Config, source: Source) -> None:
+    """Refuses at once networks that would only fail after their weights had been drawn."""
+    inputs = source.codec.obs.dense + sum(source.codec.obs.tables)
+    networks = config.hidden, getattr(config, "critic_hidden", None) or ()
+    weights = sum(a * b for hidden in networks for a, b in pairwise((inputs, *hidden)))
+    _core.require_room(float(weights * BYTES_FOR_EACH_WEIGHT))
 
 
 class Trainer:
@@ -99,6 +109,7 @@ class Trainer:
         source = self.source
         if start:
             start.codec.require_same(source.codec)
+        _require_room(self.config, source)
         settings = {name: getattr(self.config, name) for name in POLICY_SETTINGS}
         return Policy(
             source.observation_space,
