@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pgcore
@@ -22,6 +23,10 @@ STEPS_PER_SEED = 32_768
 EVAL_EPISODES = 32
 MUJOCO_ENV = "HalfCheetah-v5"
 MUJOCO_STEPS = 20_480
+MUJOCO_CONFIGS = {
+    "PPO()": pgcore.PPO(),
+    "PPO(minibatch_size=512, epochs=4)": pgcore.PPO(minibatch_size=512, epochs=4),
+}
 _WORKLOAD = WORKLOADS["ppo-small"]
 _ROOT = Path(__file__).resolve().parents[1]
 
@@ -68,10 +73,10 @@ def _print_peak_memory(seeds: int) -> None:
     print("result", int(own) * 1024e-6, worker * 1024e-6)
 
 
-def _print_mujoco_speed(steps: int) -> None:
+def _print_mujoco_speed(config: pgcore.Config, steps: int) -> None:
     from mpi4py import MPI
 
-    trainer = pgcore.Trainer(MUJOCO_ENV, pgcore.PPO(), threads=1, comm=MPI.COMM_WORLD)
+    trainer = pgcore.Trainer(MUJOCO_ENV, config, threads=1, comm=MPI.COMM_WORLD)
     trainer.step()
     before = trainer.steps
     seconds = _seconds(lambda: trainer.train(before + steps))
@@ -79,7 +84,14 @@ def _print_mujoco_speed(steps: int) -> None:
         print("result", (trainer.steps - before) / seconds)
 
 
-_CHILD_JOBS = {"memory": _print_peak_memory, "mujoco": _print_mujoco_speed}
+_CHILD_JOBS: dict[str, Callable[[int], None]] = {
+    "memory": _print_peak_memory,
+    **{name: partial(_print_mujoco_speed, config) for name, config in MUJOCO_CONFIGS.items()},
+}
+
+
+def _speed(config_name: str, steps: int, ranks: int) -> float:
+    return _child(config_name, steps, ranks)[0]
 
 
 def _medians(repeats: int, *measures: Callable[[], float]) -> list[float]:
@@ -96,11 +108,6 @@ def report(repeats: int = 3, shrink: int = 1, peer: bool = True) -> str:
         lambda: _seconds(lambda: _compare(SEEDS, steps)),
         lambda: _seconds(lambda: _in_turn(steps)),
     )
-    one, two = _medians(
-        repeats,
-        lambda: _child("mujoco", MUJOCO_STEPS // shrink, ranks=1)[0],
-        lambda: _child("mujoco", MUJOCO_STEPS // shrink, ranks=2)[0],
-    )
     seeds = f"{SEEDS} seeds of {_WORKLOAD.name}, {steps:,} steps each"
     ours = f"{duration(together)} on two cores"
     share = f"{together / in_turn:.2f} of the time"
@@ -109,8 +116,11 @@ def report(repeats: int = 3, shrink: int = 1, peer: bool = True) -> str:
         rejax = run_peer("rejax", "many-seeds", steps=steps)["seconds"]
         theirs = f"{duration(rejax)} with rejax's `vmap`"
         rows.append((seeds, ours, theirs, f"{rejax / together:.1f}x sooner", "3x"))
-    speeds = f"{rate(two)} steps/s on two ranks", f"{rate(one)} on one", f"{two / one:.2f}x"
-    rows.append((f"PPO on {MUJOCO_ENV}, a thread a rank", *speeds, "1.7x"))
+    for name in MUJOCO_CONFIGS:
+        on_ranks = (partial(_speed, name, MUJOCO_STEPS // shrink, ranks) for ranks in (1, 2))
+        one, two = _medians(repeats, *on_ranks)
+        speeds = f"{rate(two)} steps/s on two ranks", f"{rate(one)} on one", f"{two / one:.2f}x"
+        rows.append((f"`{name}` on {MUJOCO_ENV}, a thread a rank", *speeds, "1.7x"))
     memory = [
         (count, *(f"{megabytes:.1f} MB" for megabytes in _child("memory", count)))
         for count in (32, 128, max(1, 512 // shrink))

@@ -92,7 +92,7 @@ def measure(
 
     trainer.step()
     method.improve = timed_improve
-    speeds, update_speeds, until = [], [], trainer.seconds + 0.3
+    speeds, update_speeds, until = [], [], trainer.seconds + 0.4
     while len(speeds) < 3 or trainer.seconds < until:
         before = trainer.steps
         speeds.append(trainer.step()["steps_per_second"])
