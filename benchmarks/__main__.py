@@ -43,7 +43,7 @@ def sections(repeats: int) -> dict[str, Callable[[], str]]:
 def publish(name: str, text: str) -> None:
     page = DOCS / "benchmarks.md"
     between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-    written = between.sub(lambda _: f"\n{text.strip()}\n\n", page.read_text(encoding="utf-8"))
+    written = between.sub(lambda _: f"\n{text.strip()}\n\n", page.read_text(encoding="utf-8"), 1)
     page.write_text(written, encoding="utf-8")
 
 
