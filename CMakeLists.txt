@@ -67,12 +67,11 @@ list(FILTER binding_sources EXCLUDE REGEX "/cpu.cpp$")
 # Two large files compile much sooner than many that each read xsimd and pybind11.
 set_source_files_properties(${core_sources} PROPERTIES UNITY_GROUP core)
 set_source_files_properties(${binding_sources} PROPERTIES UNITY_GROUP bindings)
-option(PGCORE_UNITY "Compile each build as two files" ON)
 
 # The whole extension is built once for each instruction set, so the C++ needs no dispatch.
 foreach(build IN LISTS PGCORE_BUILDS)
   pybind11_add_module(_core_${build} NO_EXTRAS ${core_sources} ${binding_sources})
-  set_target_properties(_core_${build} PROPERTIES UNITY_BUILD ${PGCORE_UNITY} UNITY_BUILD_MODE GROUP)
+  set_target_properties(_core_${build} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   target_compile_definitions(_core_${build} PRIVATE PGCORE_MODULE=_core_${build})
   target_compile_options(_core_${build} PRIVATE ${flags_${build}})
   target_link_libraries(_core_${build} PRIVATE settings)

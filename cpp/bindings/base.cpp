@@ -66,7 +66,6 @@ void bind_base(py::module_& module) {
     });
   };
 
-  module.attr("LANES") = kLanes;
   module.def("set_memory_limit", [](size_t bytes) { MemoryBudget::limit = bytes; });
   module.def("require_room", &MemoryBudget::require_room);
   module.def("memory_in_use", [] { return MemoryBudget::used.load(); });

@@ -39,11 +39,6 @@ void Collector::list_state(StateList& state) {
   state.add_scalar("must_restart", must_restart_);
 }
 
-template <class Work>
-void Collector::for_each_block(ThreadPool& pool, size_t count, size_t cost, Work work) {
-  pool.run(count, env.traits.thread_safe ? cost : 0, work);
-}
-
 Tally Collector::collect(Policy& policy, const Plan& plan) {
   return collect(policy, plan, {policy.parameters.data(), 0, env.blocks.count()});
 }
@@ -73,7 +68,7 @@ Tally Collector::collect(Policy& policy, const Plan& plan, Population population
   const size_t step_cost = 200 + round_up(env.blocks.size, 4) * (policy.cost() + env.traits.cost);
   const size_t cost = blocks * step_cost * (whole ? std::max(expected, last_rows_) : plan.steps);
   for (bool first = true;; first = false) {
-    for_each_block(policy.pool, blocks, cost, [&](size_t block, size_t worker) {
+    policy.pool.run(blocks, env.traits.thread_safe ? cost : 0, [&](size_t block, size_t worker) {
       if (first) begin(plan, block, restart);
       Progress& progress = progress_[block];
       const float* weights = population.first + block * population.stride;

@@ -83,8 +83,6 @@ class Collector {
     std::vector<Episode> episodes;
   };
 
-  template <class Work>
-  void for_each_block(ThreadPool& pool, size_t count, size_t cost, Work work);
   void begin(const Plan& plan, size_t block, bool restart);
   void advance(Policy& policy, const float* weights, const Plan& plan, size_t block, size_t worker);
   void draw_noise(const Policy& policy, const Plan& plan, size_t block);

@@ -11,7 +11,6 @@ _Doubles = NDArray[np.float64]
 _Flags = NDArray[np.bool_]
 
 BUILD: str
-LANES: int
 ENV_VERSION: int
 TERMINATED: int
 TRUNCATED: int
