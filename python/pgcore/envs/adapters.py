@@ -122,6 +122,12 @@ class Adapter(ABC):
         """Takes effect at the next reset."""
         self._seeds = [stream_seed(seed, first_index + i) for i in range(self.num_envs)]
 
+    def enter(self) -> None:  # noqa: B027
+        """The core calls it before each rollout."""
+
+    def leave(self) -> None:  # noqa: B027
+        """The core calls it after each rollout, also one that failed."""
+
     def reset(self) -> None:
         if self.closed:
             raise RuntimeError(f"{self.name} has been closed")
