@@ -23,7 +23,7 @@ add_library(settings INTERFACE)
 target_include_directories(settings INTERFACE cpp python/pgcore/include)
 target_link_libraries(settings INTERFACE Threads::Threads)
 
-find_package(xsimd 14 CONFIG QUIET)
+find_package(xsimd 14.1...<14.2 CONFIG QUIET)
 if(xsimd_FOUND)
   target_link_libraries(settings INTERFACE xsimd)
 else()

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "base/float_mode.h"
+#include "check/known_answers.h"
 #include "envs/classic_control.h"
 #include "learn/learner.h"
 #include "policy/queries.h"
@@ -61,15 +62,15 @@ std::pair<std::vector<float>, double> train(size_t threads) {
   randomize(critic.parameters.span(), 2, 0.2);
   Collector collector(*env);
   collector.seed(0, 0);
-  Estimator estimator(policy, collector.trajectory, &critic, nullptr,
-                      {.gamma = 0.99F,
+  Estimator estimator(policy, collector.trajectory, &critic, nullptr, {});
+  estimator.configure({.gamma = 0.99F,
                        .lambda = 0.95F,
                        .bootstrap = true,
                        .baseline = Baseline::kValue,
                        .scale_rewards = true,
-                       .normalize = true},
-                      {});
-  Learner learner(estimator, {4, 4, 528, 0.2F, 0, {}, 0});
+                       .normalize = true});
+  Learner learner(estimator, true);
+  learner.configure({4, 4, 528, 0.2F, 0, {}, 0});
   for (int iteration = 0; iteration < 40; ++iteration) {
     collector.collect(policy, {.steps = 64, .time_limit = 500});
     estimator.estimate(true);
@@ -94,5 +95,8 @@ int main() {
   std::printf("%s: gradient errors %.1e and %.1e, return %.1f, same bits on 1 and 5 threads: %s\n",
               xsimd::default_arch::name(), softmax, gaussian, mean_return,
               same_bits ? "yes" : "no");
-  return softmax < 1e-3 && gaussian < 1e-3 && mean_return >= 475 && same_bits ? 0 : 1;
+  const auto wrong = wrong_answers();
+  for (const auto& name : wrong) std::printf("wrong results in %s\n", name.c_str());
+  return wrong.empty() && softmax < 1e-3 && gaussian < 1e-3 && mean_return >= 475 && same_bits ? 0
+                                                                                               : 1;
 }

@@ -6,10 +6,11 @@
 
 namespace pgcore {
 
-// Each function adds in place across processes. Both are empty in a single process.
+// Each function works in place across processes. All are empty in a single process.
 struct AllReduce {
   std::function<void(std::span<float>)> floats;
   std::function<void(std::span<double>)> doubles;
+  std::function<void(std::span<double>)> maxima;
 
   [[nodiscard]] bool distributed() const { return static_cast<bool>(floats); }
   void operator()(std::span<float> values) const {

@@ -14,6 +14,10 @@ struct TooLarge : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct NoThreads : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }

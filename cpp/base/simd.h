@@ -8,6 +8,9 @@
 #include <cstdint>
 #include <xsimd/xsimd.hpp>
 
+static_assert(XSIMD_VERSION_MAJOR == 14 && XSIMD_VERSION_MINOR == 1,
+              "pgcore is tested with xsimd 14.1, which comes with pythran 0.19");
+
 // Arrays of vectors stay in registers only if the loops over them are unrolled in full.
 #ifdef __GNUC__
 #define PGCORE_UNROLL _Pragma("GCC unroll 32")

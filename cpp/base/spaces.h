@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -28,8 +29,14 @@ struct Spaces {
   std::vector<size_t> categories;
   std::vector<float> low;
   std::vector<float> high;
+  // The name and shape of each array of an observation, in the row's order, for messages.
+  std::vector<std::pair<std::string, std::vector<size_t>>> parts = {};
 
-  bool operator==(const Spaces&) const = default;
+  // Whether their rows have the same layout. Bounds may differ by rounding.
+  [[nodiscard]] bool fits(const Spaces& other) const {
+    return dense == other.dense && tables == other.tables && categories == other.categories &&
+           continuous() == other.continuous();
+  }
 
   [[nodiscard]] size_t logits() const {
     return std::accumulate(categories.begin(), categories.end(), size_t{0});
@@ -56,21 +63,50 @@ struct Spaces {
   template <class Source>
   void check_observation(const float* row, bool masked, Source source) const {
     if (!all_finite(row, dense)) {
-      throw NumericalError(source() + ": the observation has NaN or infinity");
+      const auto* bad = std::find_if(row, row + dense, [](float x) { return !std::isfinite(x); });
+      throw NumericalError(source() + ": the observation has NaN or infinity in float32, at " +
+                           name_of(static_cast<size_t>(bad - row)));
     }
-    row += dense;
-    for (const size_t size : tables) {
-      if (!is_choice(*row++, size)) {
-        throw std::invalid_argument(source() + ": a discrete observation is outside its space");
+    for (size_t table = 0; table < tables.size(); ++table) {
+      if (!is_choice(row[dense + table], tables[table])) {
+        throw std::invalid_argument(source() +
+                                    ": a discrete observation is outside its space, at " +
+                                    name_of(dense + table));
       }
     }
     if (!masked) return;
+    row += obs_width(false);
     for (const size_t size : categories) {
       if (std::none_of(row, row + size, [](float flag) { return flag > 0; })) {
         throw std::invalid_argument(source() + ": the action mask leaves no legal action");
       }
       row += size;
     }
+  }
+
+  // Nothing learns from the observation that comes with a termination, so it may hold anything.
+  void zero_invalid(float* row) const {
+    for (size_t i = 0; i < obs_width(false); ++i) {
+      if (!(i < dense ? std::isfinite(row[i]) : is_choice(row[i], tables[i - dense]))) row[i] = 0;
+    }
+  }
+
+  // Such as obs['arm'][1, 2].
+  [[nodiscard]] std::string name_of(size_t column) const {
+    for (const auto& [name, shape] : parts) {
+      size_t size = std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies{});
+      if (column >= size) {
+        column -= size;
+        continue;
+      }
+      std::string index;
+      for (const size_t length : shape) {
+        size /= length;
+        index += (index.empty() ? "[" : ", ") + std::to_string(column / size % length);
+      }
+      return name + index + (index.empty() ? "" : "]");
+    }
+    return "obs[" + std::to_string(column) + "]";
   }
 
   void check_observations(Observations obs, size_t count) const {

@@ -7,6 +7,8 @@
 #include <exception>
 #include <mutex>
 #include <optional>
+#include <string>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -184,14 +186,23 @@ void ThreadPool::settle(Clock::time_point own_work_done) {
   credit_ = std::clamp<Clock::duration>(credit_, {}, kMaxCredit);
 }
 
-void ThreadPool::share(size_t count, const void* task, Call call) {
-  if (!crew_) {
-    crew_ = std::make_unique<Crew>(threads());
-    credit_ = kMaxCredit;
+void ThreadPool::start_crew() {
+  auto crew = std::make_unique<Crew>(threads());
+  try {
     for (size_t worker = 1; worker < threads(); ++worker) {
-      crew_->threads.emplace_back(&Crew::serve, crew_.get(), worker);
+      crew->threads.emplace_back(&Crew::serve, crew.get(), worker);
     }
+  } catch (const std::system_error& error) {
+    throw NoThreads("the system allows only " + std::to_string(crew->threads.size() + 1) + " of " +
+                    std::to_string(threads()) + " threads (" + error.what() +
+                    "); ask for fewer, with threads= or --threads");
   }
+  crew_ = std::move(crew);
+  credit_ = kMaxCredit;
+}
+
+void ThreadPool::share(size_t count, const void* task, Call call) {
+  if (!crew_) start_crew();
   Crew& crew = *crew_;
   crew.task = task;
   crew.call = call;

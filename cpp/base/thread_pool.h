@@ -64,6 +64,7 @@ class ThreadPool {
   };
 
   bool worth_sharing(size_t cost);
+  void start_crew();
   void share(size_t count, const void* task, Call call);
   void wait_for_crew();
   void settle(Clock::time_point own_work_done);

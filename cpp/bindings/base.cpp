@@ -60,6 +60,7 @@ void bind_base(py::module_& module) {
   using namespace pybind11::literals;
   py::register_exception<NumericalError>(module, "NumericalError", PyExc_FloatingPointError);
   py::register_exception<TooLarge>(module, "TooLarge", PyExc_MemoryError);
+  py::register_exception<NoThreads>(module, "NoThreads", PyExc_OSError);
   ThreadPool::check_interrupt = [] {
     NativeCall::in_python([] {
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
@@ -72,14 +73,15 @@ void bind_base(py::module_& module) {
 
   py::class_<Spaces>(module, "Spaces")
       .def(py::init<size_t, std::vector<size_t>, std::vector<size_t>, std::vector<float>,
-                    std::vector<float>>(),
-           "dense"_a, "tables"_a, "categories"_a, "low"_a, "high"_a)
+                    std::vector<float>, decltype(Spaces::parts)>(),
+           "dense"_a, "tables"_a, "categories"_a, "low"_a, "high"_a,
+           "parts"_a = decltype(Spaces::parts){})
       .def_readonly("dense", &Spaces::dense)
       .def_readonly("tables", &Spaces::tables)
       .def_readonly("categories", &Spaces::categories)
       .def_readonly("low", &Spaces::low)
       .def_readonly("high", &Spaces::high)
-      .def("__eq__", &Spaces::operator==, py::is_operator());
+      .def("fits", &Spaces::fits);
 }
 
 }  // namespace pgcore

@@ -73,7 +73,7 @@ void bind_state(Class& bound, Owners owners) {
   bound.def("set_state", [=](Part& part, const py::dict& arrays) {
     const auto [policy, env] = owners(part);
     write_state(listed(part), arrays, policy, env, [&] {
-      if constexpr (std::is_same_v<Part, Policy>) part.normalizer.refresh();
+      if constexpr (std::is_same_v<Part, Policy>) part.distribution.refresh();
     });
   });
 }
@@ -81,7 +81,8 @@ using Owners = std::pair<Policy*, const Env*>;
 
 inline size_t longest(const Trajectory& batch) { return std::ranges::max(batch.steps); }
 
-// Calls visit(slot, its index in a (steps, num_envs) array) for each transition.
+// Calls visit(slot, its index in a (steps, num_envs) array, the next step's slot) for each
+// transition.
 template <class Visit>
 void for_each_transition(const Trajectory& batch, Visit visit) {
   const Blocks blocks = batch.env.blocks;
@@ -91,7 +92,8 @@ void for_each_transition(const Trajectory& batch, Visit visit) {
       const size_t slot = batch.slot(block, step);
       const size_t index = step * blocks.num_envs + blocks.first(block);
       for (size_t lane = 0; lane < lanes; ++lane) {
-        if (batch.flags[slot + lane] != kSkipped) visit(slot + lane, index + lane);
+        if (batch.flags[slot + lane] != kSkipped)
+          visit(slot + lane, index + lane, slot + lane + lanes);
       }
     }
   }

@@ -124,8 +124,14 @@ void bind_envs(py::module_& module) {
                                                   num_envs, std::move(adapter));
              });
 
-  py::class_<Stepper>(module, "Stepper")
-      .def(py::init<Env&>(), py::keep_alive<1, 2>())
+  py::class_<Stepper> stepper(module, "Stepper");
+  bind_state(stepper, [](Stepper& self) { return Owners{nullptr, &self.env}; });
+  stepper.def(py::init<Env&>(), py::keep_alive<1, 2>())
+      .def("observe",
+           [](Stepper& self) {
+             const NativeCall call(nullptr, &self.env);
+             self.observe();
+           })
       .def("reset",
            [](Stepper& self) {
              auto obs = new_array<float>({self.env.blocks.num_envs, self.env.obs_width()});

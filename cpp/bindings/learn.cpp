@@ -5,17 +5,19 @@
 namespace pgcore {
 namespace {
 
-// `add` sums an array in place across processes.
-AllReduce all_reduce(const py::object& add) {
-  if (add.is_none()) return {};
-  const auto through_python = [add]<class T>(std::span<T> values) {
-    NativeCall::in_python([&] {
-      const py::array_t<T> copy(static_cast<py::ssize_t>(values.size()), values.data());
-      call_python(add, copy);
-      std::copy_n(copy.data(), values.size(), values.data());
-    });
+// combine(array, maxima) sums an array in place across processes, or takes its maxima.
+AllReduce all_reduce(const py::object& combine) {
+  if (combine.is_none()) return {};
+  const auto through_python = [&](bool maxima) {
+    return [combine, maxima]<class T>(std::span<T> values) {
+      NativeCall::in_python([&] {
+        const py::array_t<T> copy(static_cast<py::ssize_t>(values.size()), values.data());
+        call_python(combine, copy, maxima);
+        std::copy_n(copy.data(), values.size(), values.data());
+      });
+    };
   };
-  return {through_python, through_python};
+  return {through_python(false), through_python(false), through_python(true)};
 }
 
 Baseline baseline_named(const std::string& name) {
@@ -44,11 +46,10 @@ py::tuple read_values(Estimator& self) {
     if (self.critic == nullptr) return;
     require(self.values.size() >= batch.slots() && longest(batch) == steps, "no estimate to read");
     const float unit = 1 / self.reward_scale();
-    for_each_transition(batch, [&](size_t slot, size_t index) {
+    for_each_transition(batch, [&](size_t slot, size_t index, size_t next_slot) {
       const std::int32_t flags = batch.flags[slot];
-      const size_t lanes = blocks.lanes(index % blocks.num_envs / blocks.size);
       values[index] = unit * self.values[slot];
-      if (flags == 0) next[index] = unit * self.values[slot + lanes];
+      if (flags == 0) next[index] = unit * self.values[next_slot];
       if (flags == kTruncated) next[index] = unit * self.final_values[slot];
     });
   });
@@ -62,7 +63,7 @@ void write_advantages(Estimator& self, const Array<float>& advantages) {
     require(self.advantages.size() >= self.batch.slots() && longest(self.batch) == steps,
             "advantages has the wrong shape");
     const float scale = self.reward_scale();
-    for_each_transition(self.batch, [&](size_t slot, size_t index) {
+    for_each_transition(self.batch, [&](size_t slot, size_t index, size_t /*next*/) {
       self.advantages[slot] = scale * data[index];
     });
   });
@@ -96,24 +97,28 @@ void bind_estimator(py::module_& module) {
   bind_state(estimator, [](Estimator& self) { return Owners{&self.policy, &self.batch.env}; });
   estimator
       .def(py::init([](Policy& policy, const Collector& collector, Critic* critic, Critic* q_critic,
-                       float gamma, float lambda, size_t n_steps, bool bootstrap, bool whole_return,
-                       const std::string& baseline, bool discount_steps, bool differential,
-                       double reward_rate_lr, double objective_scale, bool scale_rewards,
-                       bool normalize, const py::object& add) {
-             return std::make_unique<Estimator>(
-                 policy, collector.trajectory, critic, q_critic,
-                 EstimatorSettings{gamma, lambda, n_steps, bootstrap, whole_return,
-                                   baseline_named(baseline), discount_steps, differential,
-                                   reward_rate_lr, objective_scale, scale_rewards, normalize},
-                 all_reduce(add));
+                       const py::object& combine) {
+             return std::make_unique<Estimator>(policy, collector.trajectory, critic, q_critic,
+                                                all_reduce(combine));
            }),
-           "policy"_a, "collector"_a, "critic"_a = nullptr, "q_critic"_a = nullptr, py::kw_only(),
-           "gamma"_a = 1, "gae_lambda"_a = 1, "n_steps"_a = 0, "bootstrap"_a = false,
-           "whole_return"_a = false, "baseline"_a = "none", "discount_steps"_a = false,
-           "differential"_a = false, "reward_rate_lr"_a = 0, "objective_scale"_a = 1,
-           "scale_rewards"_a = false, "normalize"_a = false, "all_reduce"_a = py::none(),
-           py::keep_alive<1, 2>(), py::keep_alive<1, 3>(), py::keep_alive<1, 4>(),
-           py::keep_alive<1, 5>())
+           "policy"_a, "collector"_a, "critic"_a = nullptr, "q_critic"_a = nullptr,
+           "all_reduce"_a = py::none(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+           py::keep_alive<1, 4>(), py::keep_alive<1, 5>())
+      .def(
+          "configure",
+          [](Estimator& self, float gamma, float lambda, size_t n_steps, bool bootstrap,
+             bool whole_return, const std::string& baseline, bool discount_steps, bool differential,
+             double reward_rate_lr, double objective_scale, bool scale_rewards, bool normalize) {
+            locked(self, [&] {
+              self.configure({gamma, lambda, n_steps, bootstrap, whole_return,
+                              baseline_named(baseline), discount_steps, differential,
+                              reward_rate_lr, objective_scale, scale_rewards, normalize});
+            });
+          },
+          py::kw_only(), "gamma"_a = 1, "gae_lambda"_a = 1, "n_steps"_a = 0, "bootstrap"_a = false,
+          "whole_return"_a = false, "baseline"_a = "none", "discount_steps"_a = false,
+          "differential"_a = false, "reward_rate_lr"_a = 0, "objective_scale"_a = 1,
+          "scale_rewards"_a = false, "normalize"_a = false)
       .def("estimate",
            [](Estimator& self, bool learn) { locked(self, [&] { self.estimate(learn); }); })
       .def("weigh", [](Estimator& self) { locked(self, [&] { self.weigh(); }); })
@@ -157,21 +162,20 @@ void bind_learn(py::module_& module) {
     return Owners{&self.estimator.policy, &self.estimator.batch.env};
   });
   learner
-      .def(py::init([](Estimator& estimator, size_t epochs, size_t critic_epochs,
-                       size_t minibatch_size, float clip, float entropy_coef, bool adam,
-                       float adam_epsilon, float max_grad_norm, std::uint64_t seed) {
-             return std::make_unique<Learner>(estimator,
-                                              UpdateSettings{epochs,
-                                                             critic_epochs,
-                                                             minibatch_size,
-                                                             clip,
-                                                             entropy_coef,
-                                                             {adam, adam_epsilon, max_grad_norm},
-                                                             seed});
-           }),
-           "estimator"_a, py::kw_only(), "epochs"_a, "critic_epochs"_a, "minibatch_size"_a,
-           "clip"_a, "entropy_coef"_a, "adam"_a, "adam_epsilon"_a, "max_grad_norm"_a, "seed"_a,
+      .def(py::init<Estimator&, bool>(), "estimator"_a, py::kw_only(), "adam"_a,
            py::keep_alive<1, 2>())
+      .def(
+          "configure",
+          [](Learner& self, size_t epochs, size_t critic_epochs, size_t minibatch_size, float clip,
+             float entropy_coef, float adam_epsilon, float max_grad_norm, std::uint64_t seed) {
+            const OptimizerSettings optimizer{adam_epsilon, max_grad_norm};
+            locked(self.estimator, [&] {
+              self.configure(
+                  {epochs, critic_epochs, minibatch_size, clip, entropy_coef, optimizer, seed});
+            });
+          },
+          py::kw_only(), "epochs"_a, "critic_epochs"_a, "minibatch_size"_a, "clip"_a,
+          "entropy_coef"_a, "adam_epsilon"_a, "max_grad_norm"_a, "seed"_a)
       .def("update",
            [](Learner& self, double lr, double critic_lr) {
              const UpdateReport report =

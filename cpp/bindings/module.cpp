@@ -1,7 +1,14 @@
 #include "bindings/bindings.h"
+#include "check/known_answers.h"
 
 // The build defines PGCORE_MODULE, since each instruction set has a module of its own.
 PYBIND11_MODULE(PGCORE_MODULE, module) {
+  // Before any type is registered, so that another build can still be imported.
+  std::string wrong;
+  for (const auto& name : pgcore::wrong_answers()) wrong += (wrong.empty() ? "" : ", ") + name;
+  if (!wrong.empty()) throw pybind11::import_error("it computes wrong results in " + wrong);
+  module.def("wrong_answers", &pgcore::wrong_answers);
+
   pgcore::bind_base(module);
   pgcore::bind_policy(module);
   pgcore::bind_envs(module);

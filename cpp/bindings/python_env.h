@@ -20,18 +20,18 @@ class PythonEnv final : public Env {
         stale_(shared<bool>("stale", {1})) {}
 
   void seed(std::uint64_t seed, std::uint64_t first_index) override {
-    NativeCall::in_python([&] { call_python(adapter_.attr("seed"), seed, first_index); });
+    call("seed", seed, first_index);
   }
 
-  void reset(size_t /*block*/) override {
-    NativeCall::in_python([&] { call_python(adapter_.attr("reset")); });
-  }
+  void enter() override { call("enter"); }
+  void leave() override { call("leave"); }
+  void reset(size_t /*block*/) override { call("reset"); }
 
   void observe(size_t /*block*/, Table obs) override {
     const size_t width = obs_width();
     std::copy_n(obs_, blocks.num_envs * width, obs.data);
     for (size_t i = 0; i < blocks.num_envs; ++i) {
-      check_obs(i, &obs.at(i, 0), true);
+      check_obs(i, &obs.at(i, 0));
     }
   }
 
@@ -41,8 +41,9 @@ class PythonEnv final : public Env {
       active_[i] = io.active[i] != 0;
       for (size_t a = 0; a < action_width; ++a)
         actions_[i * action_width + a] = io.actions.at(i, a);
+      traits.spaces.clip(actions_ + i * action_width);  // the policy's bounds may round otherwise
     }
-    NativeCall::in_python([&] { call_python(adapter_.attr("step"), io.time_limit); });
+    call("step", io.time_limit);
     const size_t width = obs_width();
     for (size_t i = 0; i < blocks.num_envs; ++i) {
       const bool skipped = (flags_[i] & kSkipped) != 0;
@@ -51,7 +52,7 @@ class PythonEnv final : public Env {
       check_reward(i, io.rewards[i]);
       if ((io.flags[i] & kDone) == 0) continue;
       std::copy_n(final_obs_ + i * width, width, &io.final_obs.at(i, 0));
-      check_obs(i, &io.final_obs.at(i, 0), false);
+      check_obs(i, &io.final_obs.at(i, 0), io.flags[i]);
     }
     observe(block, io.obs);
   }
@@ -60,6 +61,11 @@ class PythonEnv final : public Env {
   [[nodiscard]] bool stale() const override { return *stale_; }
 
  private:
+  template <class... Arguments>
+  void call(const char* method, Arguments... arguments) {
+    NativeCall::in_python([&] { call_python(adapter_.attr(method), arguments...); });
+  }
+
   template <class T>
   T* shared(const char* name, std::initializer_list<size_t> shape) {
     const py::object array = adapter_.attr(name);

@@ -14,7 +14,7 @@ py::dict read_batch(const Collector& collector) {
   const size_t width = env.obs_width();
   const size_t action_width = env.traits.spaces.action_width();
   MemoryBudget::require_room(static_cast<double>(steps * envs) * sizeof(float) *
-                             static_cast<double>(2 * width + 3 * action_width + 3));
+                             static_cast<double>(3 * width + 3 * action_width + 3));
   py::dict arrays;
   const py::object zeros = py::module_::import("numpy").attr("zeros");
   const auto column = [&]<class T>(const char* name, T /*type*/, auto... inner) {
@@ -25,6 +25,7 @@ py::dict read_batch(const Collector& collector) {
   };
   float* obs = column("obs", 0.0F, width);
   float* final_obs = column("final_obs", 0.0F, width);
+  float* next_obs = column("next_obs", 0.0F, width);
   float* actions = column("actions", 0.0F, action_width);
   float* log_probs = column("log_probs", 0.0F);
   float* rewards = column("rewards", 0.0F);
@@ -39,10 +40,12 @@ py::dict read_batch(const Collector& collector) {
   const Table obs_table = batch.obs();
   const Table final_table = batch.final_obs();
   const Table action_table = batch.actions();
-  for_each_transition(batch, [&](size_t slot, size_t index) {
+  for_each_transition(batch, [&](size_t slot, size_t index, size_t next) {
     const std::int32_t flags = batch.flags[slot];
     copy_row(obs_table, slot, width, obs + index * width);
     if (flags != 0) copy_row(final_table, slot, width, final_obs + index * width);
+    copy_row(flags != 0 ? final_table : obs_table, flags != 0 ? slot : next, width,
+             next_obs + index * width);
     copy_row(action_table, slot, action_width, actions + index * action_width);
     log_probs[index] = batch.log_probs[slot];
     rewards[index] = batch.rewards[slot];
@@ -132,6 +135,7 @@ void bind_rollout(py::module_& module) {
                                const NativeCall call(nullptr, &self.env);
                                return self.tally().steps;
                              })
+      .def_property_readonly("masked", [](const Collector& self) { return self.env.traits.masked; })
       .def("score", &score)
       .def("batch", &read_batch)
       .def("episodes", &read_episodes);

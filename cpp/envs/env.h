@@ -57,6 +57,11 @@ class Env {
   virtual void observe(size_t block, Table obs) = 0;
   virtual void step(size_t block, const Step& step) = 0;
   virtual void list_state(StateList& state) = 0;
+  // After a step that kept a lane's final observation, the state that it ended in.
+  virtual void list_final_state(StateList& /*state*/) {}
+  // Called before and after each rollout, even one that fails.
+  virtual void enter() {}
+  virtual void leave() {}
   // True if someone else has stepped the user's own objects since the last reset.
   [[nodiscard]] virtual bool stale() const { return false; }
 
@@ -73,8 +78,9 @@ class Env {
   static size_t column_stride(size_t samples) { return (ceil_div(samples, kLine) | 1U) * kLine; }
 
   // For environments whose code is the user's.
-  void check_obs(size_t env, const float* obs, bool acts_next) const {
-    traits.spaces.check_observation(obs, traits.masked && acts_next, [&] { return label(env); });
+  void check_obs(size_t env, float* obs, std::int32_t ending = 0) const {
+    if ((ending & kTerminated) != 0) traits.spaces.zero_invalid(obs);
+    traits.spaces.check_observation(obs, traits.masked && ending == 0, [&] { return label(env); });
   }
   void check_reward(size_t env, float reward) const {
     if (!std::isfinite(reward))

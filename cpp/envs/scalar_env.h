@@ -14,7 +14,7 @@ struct Lane {
 };
 
 // Dynamics provides kTrusted, state_size(), reset(lane), and step(lane, action, reward), which
-// returns the ending flags.
+// returns the ending flags. With observe(lane), the observation follows an assigned state.
 template <class Dynamics>
 class ScalarEnv final : public Env {
  public:
@@ -22,6 +22,7 @@ class ScalarEnv final : public Env {
       : Env(std::move(description), cut),
         dynamics_(std::move(dynamics)),
         state_(cut, dynamics_.state_size()),
+        final_state_(cut, dynamics_.state_size()),
         obs_(cut, obs_width()),
         action_(cut, traits.spaces.action_width()),
         age_(cut, 1),
@@ -42,8 +43,10 @@ class ScalarEnv final : public Env {
 
   void observe(size_t block, Table obs) override {
     for (size_t i = 0; i < blocks.lanes(block); ++i) {
-      // A checkpoint could have put anything here.
-      check_obs(blocks.first(block) + i, obs_.record(block, i), true);
+      Lane lane = open(block).get(i);
+      // The state may have been assigned, and a checkpoint could have put anything here.
+      if constexpr (requires { dynamics_.observe(lane); }) dynamics_.observe(lane);
+      check_obs(lane.index, lane.obs);
     }
     std::copy_n(obs_.row(block), blocks.lanes(block) * obs_.fields(), obs.data);
   }
@@ -72,10 +75,13 @@ class ScalarEnv final : public Env {
       if (++ages[i] >= limit) flags |= kTruncated;
       if constexpr (!Dynamics::kTrusted) {
         check_reward(lane.index, io.rewards[i]);
-        check_obs(lane.index, lane.obs, flags == 0);
+        check_obs(lane.index, lane.obs, flags);
       }
       if (flags != 0) {
-        if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
+        if ((flags & io.keep_final) != 0) {
+          std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
+          std::copy_n(lane.state, all.state_size, final_state_.record(block, i));
+        }
         restart(lane);
         ages[i] = 0;
       }
@@ -90,6 +96,10 @@ class ScalarEnv final : public Env {
     state.add_records("obs", obs_);
     state.add("age", age_);
     state.add<std::uint32_t>("random", streams_);
+  }
+
+  void list_final_state(StateList& state) override {
+    state.add_records("final_state", final_state_);
   }
 
  private:
@@ -113,11 +123,12 @@ class ScalarEnv final : public Env {
 
   XSIMD_INLINE void restart(Lane& lane) const {
     dynamics_.reset(lane);
-    if constexpr (!Dynamics::kTrusted) check_obs(lane.index, lane.obs, true);
+    if constexpr (!Dynamics::kTrusted) check_obs(lane.index, lane.obs);
   }
 
   Dynamics dynamics_;
   LaneArray<double> state_;
+  LaneArray<double> final_state_;
   LaneArray<float> obs_;
   LaneArray<float> action_;
   LaneArray<std::int32_t> age_;

@@ -37,6 +37,17 @@ void Stepper::reset(float* obs) {
   }
 }
 
+void Stepper::observe() {
+  for (size_t block = 0; block < env.blocks.count(); ++block) {
+    env.observe(block, env.obs_table(obs_));
+  }
+}
+
+void Stepper::list_state(StateList& state) {
+  state.add("active", active_);
+  env.list_final_state(state);
+}
+
 void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& results) {
   const Table obs = env.obs_table(obs_);
   const Table final_obs = env.obs_table(final_obs_);

@@ -20,6 +20,9 @@ class Stepper {
   explicit Stepper(Env& stepped);
 
   void reset(float* obs);
+  // Brings the observations up to date with an assigned state.
+  void observe();
+  void list_state(StateList& state);
   void step(ConstTable actions, std::int32_t time_limit, const Results& results);
 
   Env& env;

@@ -48,6 +48,13 @@ class Tabular {
     enter(lane, draw(states_ * actions_, lane.random).next);
   }
 
+  void observe(Lane& lane) const {
+    const double state = *lane.state;
+    require(state >= 0 && state < static_cast<double>(states_) && state == std::floor(state),
+            "the state is outside the table");
+    enter(lane, static_cast<std::uint32_t>(state));
+  }
+
   XSIMD_INLINE std::int32_t step(Lane& lane, const float* action, float& reward) const {
     const double state = *lane.state;
     require(state >= 0 && state < static_cast<int>(states_), "the state is outside the table");

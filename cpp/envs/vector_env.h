@@ -22,6 +22,7 @@ class VectorEnv final : public Env {
       : Env({.name = std::move(name), .spaces = Dynamics::spaces(), .by_feature = true, .cost = 10},
             cut),
         state_(cut, kFields),
+        final_state_(cut, kFields),
         age_(cut, 1),
         streams_(cut) {}
 
@@ -50,6 +51,7 @@ class VectorEnv final : public Env {
     const size_t lanes = blocks.lanes(block);
     const size_t stride = state_.stride();
     float* states = state_.row(block);
+    float* final_states = final_state_.row(block);
     std::int32_t* ages = age_.row(block);
     const BlockStreams streams = streams_.of(block);
     const IntVec limit(io.time_limit > 0 ? io.time_limit : INT32_MAX);
@@ -73,6 +75,7 @@ class VectorEnv final : public Env {
       if (xsimd::any(done)) {
         if (xsimd::any(has_bits(flags, io.keep_final))) {
           write(Dynamics::observe(state), io.final_obs.data + lane, io.final_obs.feature_stride);
+          write(state, final_states + lane, stride);
         }
         restart(streams, lane, done, state);
       }
@@ -89,6 +92,8 @@ class VectorEnv final : public Env {
     state.add("age", age_);
     state.add<std::uint32_t>("random", streams_);
   }
+
+  void list_final_state(StateList& state) override { state.add("final_state", final_state_); }
 
  private:
   static XSIMD_INLINE State read(const float* from, size_t stride) {
@@ -110,6 +115,7 @@ class VectorEnv final : public Env {
   }
 
   LaneArray<float> state_;
+  LaneArray<float> final_state_;
   LaneArray<std::int32_t> age_;
   Streams streams_;
 };

@@ -27,21 +27,24 @@ struct ValueQueue {
 }  // namespace
 
 Estimator::Estimator(Policy& owner, const Trajectory& source, Critic* state_critic,
-                     Critic* action_critic, EstimatorSettings rule, AllReduce across)
+                     Critic* action_critic, AllReduce across)
     : policy(owner),
       batch(source),
       critic(state_critic),
       q_critic(action_critic),
-      settings(rule),
       reduce(std::move(across)),
-      sums_(policy.pool, batch, reduce, 2 * policy.spaces.dense + 4),
+      sums_(policy.pool, batch, reduce, 4 * policy.spaces.dense + 4),
       running_return_(batch.env.blocks, 1) {
-  require(policy.spaces == batch.env.traits.spaces, "the policy was made for other spaces");
-  require(critic != nullptr || (!settings.bootstrap && settings.baseline != Baseline::kValue),
-          "this estimator needs a critic");
+  require(policy.spaces.fits(batch.env.traits.spaces), "the policy was made for other spaces");
   require((critic == nullptr || &critic->policy == &policy) &&
               (q_critic == nullptr || &q_critic->policy == &policy),
           "a critic belongs to another policy");
+}
+
+void Estimator::configure(const EstimatorSettings& rule) {
+  require(critic != nullptr || (!rule.bootstrap && rule.baseline != Baseline::kValue),
+          "this estimator needs a critic");
+  settings = rule;
 }
 
 void Estimator::list_state(StateList& state) {
@@ -158,8 +161,9 @@ void Estimator::evaluate_critic() {
     }
     last.flush();
     ValueQueue cut{*critic, worker, batch.final_obs().read_only(), final_values.data()};
-    for_each_flagged(&batch.flags[first], end - first, kTruncated,
-                     [&](size_t i) { cut.add(first + i); });
+    for_each_flagged(&batch.flags[first], end - first, kTruncated, [&](size_t i) {
+      if (batch.flags[first + i] == kTruncated) cut.add(first + i);
+    });
     cut.flush();
   });
 }
@@ -263,7 +267,7 @@ void Estimator::weigh() {
     const auto mean = static_cast<float>(moments.first);
     const double spread = std::sqrt(moments.second);
     // Equal advantages differ from their mean by rounding alone, which must not be blown up.
-    const auto scale = static_cast<float>(1 / (spread + 1e-8 + 1e-6 * std::abs(mean)));
+    const auto scale = static_cast<float>(1 / (spread + 1e-18 + 1e-6 * std::abs(mean)));
     change_advantages([=](size_t at) { return (load(raw + at) - mean) * scale; });
   }
   // A whole return is already discounted from the episode's start.

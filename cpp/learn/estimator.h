@@ -28,8 +28,9 @@ class Estimator {
  public:
   // With `action_critic`, its q(s, a) stands in for the return.
   Estimator(Policy& owner, const Trajectory& source, Critic* state_critic, Critic* action_critic,
-            EstimatorSettings rule, AllReduce across);
+            AllReduce across);
 
+  void configure(const EstimatorSettings& rule);
   // Fills `values`, `targets` and `advantages`. With `learn`, the reward scale, the reward rate
   // and the running baseline take this batch in; without, the estimator stays as it is.
   void estimate(bool learn);
@@ -43,7 +44,7 @@ class Estimator {
   const Trajectory& batch;
   Critic* const critic;
   Critic* const q_critic;
-  const EstimatorSettings settings;
+  EstimatorSettings settings;
   const AllReduce reduce;
 
   // By slot, in units of scaled reward.

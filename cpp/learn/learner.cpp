@@ -20,23 +20,26 @@ void shuffle(std::span<std::uint32_t> slots, std::uint64_t seed, std::uint64_t p
   }
 }
 
-Learner::Part::Part(std::string label, const Buffer<float>& weights, size_t forward_cost,
-                    size_t passes, OptimizerSettings settings)
+Learner::Part::Part(std::string label, const Buffer<float>& weights, size_t forward_cost, bool adam)
     : name(std::move(label)),
       parameters(weights.span()),
-      epochs(passes),
       gradient(weights.size(), 3 * forward_cost),
-      optimizer(weights.size(), settings) {}
+      optimizer(weights.size(), adam) {}
 
-Learner::Learner(Estimator& source, UpdateSettings rule)
-    : estimator(source), policy_(source.policy), batch_(source.batch), settings_(rule) {
+Learner::Learner(Estimator& source, bool adam)
+    : estimator(source), policy_(source.policy), batch_(source.batch) {
   parts_.reserve(kMaxParts);
-  parts_.emplace_back("policy", policy_.parameters, policy_.cost(), rule.epochs, rule.optimizer);
+  parts_.emplace_back("policy", policy_.parameters, policy_.cost(), adam);
   for (const Critic* critic : {estimator.critic, estimator.q_critic}) {
     if (critic == nullptr) continue;
     parts_.emplace_back(critic->takes_actions ? "q_critic" : "critic", critic->parameters,
-                        critic->network.cost() + 2, rule.critic_epochs, rule.optimizer);
+                        critic->network.cost() + 2, adam);
   }
+}
+
+void Learner::configure(const UpdateSettings& rule) {
+  settings_ = rule;
+  for (Part& part : parts_) part.epochs = &part == parts_.data() ? rule.epochs : rule.critic_epochs;
 }
 
 void Learner::list_state(StateList& state) {
@@ -174,7 +177,7 @@ void Learner::step(Workers workers, std::span<Part* const> parts, Samples sample
   for (Part* part : parts) {
     const double norm = part->gradient.norm();
     if (!std::isfinite(norm)) diverged(part->name, "its gradient is not finite");
-    part->optimizer.begin_step(part->rate, norm);
+    part->optimizer.begin_step(settings_.optimizer, part->rate, norm);
     part->pass_sums.add(part->gradient.sums);
     part->norm_sum += norm;
   }

@@ -31,8 +31,9 @@ void shuffle(std::span<std::uint32_t> slots, std::uint64_t seed, std::uint64_t p
 
 class Learner {
  public:
-  Learner(Estimator& source, UpdateSettings rule);
+  Learner(Estimator& source, bool adam);
 
+  void configure(const UpdateSettings& rule);
   // If it throws, the weights and optimisers are as they were before.
   UpdateReport update(double lr, double critic_lr);
 
@@ -50,12 +51,11 @@ class Learner {
 
  private:
   struct Part {
-    Part(std::string label, const Buffer<float>& weights, size_t forward_cost, size_t passes,
-         OptimizerSettings settings);
+    Part(std::string label, const Buffer<float>& weights, size_t forward_cost, bool adam);
 
     std::string name;
     std::span<float> parameters;
-    size_t epochs;
+    size_t epochs = 0;
     Gradient gradient;
     Optimizer optimizer;
     double rate = 0;

@@ -22,14 +22,15 @@ class BatchSums {
   }
 
   // Calls add(block, sums) for every block, and returns the `width` totals over all processes.
+  // After those come `peaks` more values, which are maxima and not sums.
   template <class Add>
-  std::span<const double> sum(size_t width, size_t sample_cost, Add add) const {
+  std::span<const double> sum(size_t width, size_t sample_cost, Add add, size_t peaks = 0) const {
     const size_t blocks = batch_.env.blocks.count();
     const size_t parts = std::min(blocks, kMaxParts);
     const size_t stride = parts_.size() / parts;
     pool_.run(parts, batch_.count * sample_cost, [&](size_t part, size_t worker) {
       double* sums = &parts_[part * stride];
-      std::fill_n(sums, width, 0.0);
+      std::fill_n(std::fill_n(sums, width, 0.0), peaks, -std::numeric_limits<double>::infinity());
       for (size_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block) {
         add(block, sums);
         pool_.poll(worker, batch_.used(block) * sample_cost);
@@ -37,9 +38,13 @@ class BatchSums {
     });
     for (size_t part = 1; part < parts; ++part) {
       for (size_t i = 0; i < width; ++i) parts_[i] += parts_[part * stride + i];
+      for (size_t i = width; i < width + peaks; ++i) {
+        parts_[i] = std::max(parts_[i], parts_[part * stride + i]);
+      }
     }
-    const std::span<double> totals = parts_.span().first(width);
-    reduce_(totals);
+    const std::span<double> totals = parts_.span().first(width + peaks);
+    reduce_(totals.first(width));
+    if (peaks > 0 && reduce_.distributed()) reduce_.maxima(totals.last(peaks));
     return totals;
   }
 
@@ -54,14 +59,31 @@ class BatchSums {
       Vec sum(0.0F);
       Vec squares(0.0F);
       for (size_t at = first; at < std::min(end, first + kRun); at += kLanes) {
-        const Mask valid = first_lanes(end - at) & ~has_bits(load(flags + at), kSkipped);
-        const Vec x = where(valid, values(at), Vec(0.0F));
+        const Vec x = where(transitions(flags, at, end), values(at), Vec(0.0F));
         sum += x;
         squares = xsimd::fma(x, x, squares);
       }
       sums[0] += xsimd::reduce_add(sum);
       sums[1] += xsimd::reduce_add(squares);
     }
+  }
+
+  // Raises `highest` to the greatest of a column over a block's transitions, and `lowest` to the
+  // greatest of its negative.
+  void add_extremes(size_t block, const float* column, double& highest, double& lowest) const {
+    const size_t begin = batch_.slot(block, 0);
+    const size_t end = begin + batch_.used(block);
+    const std::int32_t* flags = batch_.flags.data();
+    const Vec nothing(-std::numeric_limits<float>::infinity());
+    Vec above = nothing;
+    Vec below = nothing;
+    for (size_t at = begin; at < end; at += kLanes) {
+      const Mask valid = transitions(flags, at, end);
+      above = xsimd::max(above, where(valid, load(column + at), nothing));
+      below = xsimd::max(below, where(valid, -load(column + at), nothing));
+    }
+    highest = std::max<double>(highest, xsimd::reduce_max(above));
+    lowest = std::max<double>(lowest, xsimd::reduce_max(below));
   }
 
   // Of values(slot) over `count` transitions. Two passes, as the spread may be tiny beside the
@@ -82,6 +104,10 @@ class BatchSums {
 
  private:
   static constexpr size_t kMaxParts = 64;
+
+  static XSIMD_INLINE Mask transitions(const std::int32_t* flags, size_t at, size_t end) {
+    return first_lanes(end - at) & ~has_bits(load(flags + at), kSkipped);
+  }
 
   ThreadPool& pool_;
   const Trajectory& batch_;

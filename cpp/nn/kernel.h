@@ -86,10 +86,11 @@ inline void add_row_dots(const float* left, size_t left_rows, const float* right
           sums[r] = xsimd::fma(load(left + (i + r) * kTile + s), factor, sums[r]);
         }
       }
-      std::array<float, kLanes> dots;
-      store(dots.data(), xsimd::haddp(sums.data()));
-      const size_t rows = std::min(kLanes, left_rows - i);
-      for (size_t r = 0; r < rows; ++r) out[(i + r) * right_rows + j] += dots[r];
+      // Not xsimd::haddp, whose lanes come in another order under AVX-512.
+      PGCORE_UNROLL
+      for (size_t r = 0; r < kLanes; ++r) {
+        if (i + r < left_rows) out[(i + r) * right_rows + j] += xsimd::reduce_add(sums[r]);
+      }
     }
   }
 }

@@ -42,18 +42,32 @@ struct RunningMoments {
 class Normalizer {
  public:
   static constexpr float kClip = 10;
-  static constexpr double kEpsilon = 1e-8;
 
-  explicit Normalizer(size_t period) : moments(period), shift(period), scale(period) { refresh(); }
+  explicit Normalizer(size_t period)
+      : moments(period), low(period), high(period), shift(period), scale(period) {}
 
   [[nodiscard]] bool active() const { return moments.count > 0; }
 
-  // Call after `moments` changes.
+  // Call after the statistics change. No value that they have met is clipped, however rare, and
+  // a feature that has never varied is ignored: nothing has trained its weights.
   void refresh() {
+    constexpr double kLeastDeviation = 1e-37;  // its inverse is a float
     for (size_t i = 0; i < shift.size(); ++i) {
       shift[i] = static_cast<float>(moments.mean[i]);
-      scale[i] = active() ? static_cast<float>(1 / std::sqrt(moments.variance[i] + kEpsilon)) : 1;
+      const double reach = std::max(double{high[i]} - shift[i], double{shift[i]} - low[i]);
+      const double deviation =
+          std::max({std::sqrt(moments.variance[i]), reach / kClip, kLeastDeviation});
+      scale[i] = low[i] < high[i] ? static_cast<float>(1 / deviation) : 0;
     }
+  }
+
+  // `shift` and `scale` are saved too, so that a policy acts the same whatever refresh() becomes.
+  void list_state(StateList& state) {
+    moments.list_state("obs_", state);
+    state.add("obs_low", low.span());
+    state.add("obs_high", high.span());
+    state.add("obs_shift", shift.span());
+    state.add("obs_scale", scale.span());
   }
 
   void apply(float* tile, size_t features, size_t count) const {
@@ -70,6 +84,8 @@ class Normalizer {
   }
 
   RunningMoments moments;
+  Buffer<float> low;  // the extremes so far
+  Buffer<float> high;
   Buffer<float> shift;
   Buffer<float> scale;
 };

@@ -8,7 +8,6 @@
 namespace pgcore {
 
 struct OptimizerSettings {
-  bool adam = true;
   float epsilon = 1e-8F;
   float max_grad_norm = 0;  // 0 turns clipping off
 };
@@ -18,9 +17,9 @@ class Optimizer {
   // No working network has a weight this large, and products of two stay finite.
   static constexpr float kMaxWeight = 1e12F;
 
-  Optimizer(size_t size, OptimizerSettings settings)
-      : settings_(settings),
-        mean_(settings.adam ? size : 0),
+  Optimizer(size_t size, bool adam)
+      : adam_(adam),
+        mean_(adam ? size : 0),
         square_(mean_.size()),
         saved_(size + 2 * mean_.size()) {}
 
@@ -40,11 +39,12 @@ class Optimizer {
   }
 
   // Opens a step, which apply() then carries out on ranges, from any thread.
-  void begin_step(double rate, double gradient_norm) {
+  void begin_step(OptimizerSettings settings, double rate, double gradient_norm) {
+    settings_ = settings;
     const double limit = settings_.max_grad_norm;
     clip_ = limit > 0 && gradient_norm > limit ? static_cast<float>(limit / gradient_norm) : 1.0F;
     steps_ += 1;
-    if (settings_.adam) {
+    if (adam_) {
       rate /= 1 - std::pow(kBeta1, steps_);
       square_correction_ = static_cast<float>(1 / (1 - std::pow(kBeta2, steps_)));
     }
@@ -59,7 +59,7 @@ class Optimizer {
     const Vec epsilon(settings_.epsilon);
     float* means = mean_.data();
     float* squares = square_.data();
-    const bool adam = settings_.adam;
+    const bool adam = adam_;
     Mask sound(true);
     for (size_t i = begin; i < end; i += kLanes) {
       Vec step = clip * load(gradient + i);
@@ -91,6 +91,7 @@ class Optimizer {
     return xsimd::fma(Vec(static_cast<float>(1 - beta)), sample - average, average);
   }
 
+  bool adam_;
   OptimizerSettings settings_;
   Buffer<float> mean_;
   Buffer<float> square_;

@@ -51,21 +51,26 @@ struct Distribution::Gaussian {
 };
 
 Distribution::Distribution(const Spaces& spaces)
-    : logits_(spaces.logits()), low_(spaces.low), high_(spaces.high) {
+    : logits_(spaces.logits()),
+      low_(spaces.low),
+      high_(spaces.high),
+      centre_(low_.size()),
+      half_range_(low_.size(), 1),
+      log_half_range_(low_.size()) {
   size_t first = 0;
   for (const size_t size : spaces.categories) {
     heads_.push_back({first * kTile, (first + size) * kTile, heads_.size() * kTile});
     first += size;
   }
-  // Some environments write "no bound" as the largest float.
-  constexpr float kWidestRange = 1e15F;
-  for (size_t i = 0; i < low_.size(); ++i) {
-    const float range = high_[i] - low_[i];
-    const bool bounded = range > 0 && range < kWidestRange;
-    centre_.push_back(bounded ? low_[i] + range / 2 : 0);
-    half_range_.push_back(bounded ? range / 2 : 1);
-    log_half_range_.push_back(std::log(half_range_[i]));
-  }
+}
+
+void Distribution::list_state(StateList& state) {
+  state.add<float>("action_centre", centre_);
+  state.add<float>("action_scale", half_range_);
+}
+
+void Distribution::refresh() {
+  std::ranges::transform(half_range_, log_half_range_.begin(), [](float x) { return std::log(x); });
 }
 
 DistributionTile Distribution::make_tile() const {

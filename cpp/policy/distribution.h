@@ -1,8 +1,8 @@
 // Action distributions over a tile: softmax heads, then one diagonal Gaussian head.
 #pragma once
 
-#include "base/buffer.h"
 #include "base/spaces.h"
+#include "base/state.h"
 
 namespace pgcore {
 
@@ -30,6 +30,9 @@ class Distribution {
   [[nodiscard]] const std::vector<float>& centre() const { return centre_; }
   [[nodiscard]] const std::vector<float>& half_range() const { return half_range_; }
   [[nodiscard]] DistributionTile make_tile() const;
+  void list_state(StateList& state);
+  // Call after the state changes.
+  void refresh();
 
   [[nodiscard]] bool finite(const DistributionTile& tile) const;
   // The most likely actions, straight from the network's outputs.

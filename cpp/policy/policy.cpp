@@ -64,7 +64,8 @@ void Policy::infer(const float* weights, PolicyTile& tile) const {
 
 void Policy::list_state(StateList& state) {
   state.add("parameters", parameters.span());
-  normalizer.moments.list_state("obs_", state);
+  normalizer.list_state(state);
+  distribution.list_state(state);
 }
 
 }  // namespace pgcore

@@ -64,7 +64,7 @@ class Policy {
   void list_state(StateList& state);
 
   const Spaces spaces;
-  const Distribution distribution;
+  Distribution distribution;
   const Network network;
   Normalizer normalizer;
   Buffer<float> parameters;  // the network's, then log_std

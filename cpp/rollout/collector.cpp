@@ -44,7 +44,19 @@ Tally Collector::collect(Policy& policy, const Plan& plan) {
 }
 
 Tally Collector::collect(Policy& policy, const Plan& plan, Population population) {
-  require(policy.spaces == env.traits.spaces, "the policy was made for other spaces");
+  env.enter();
+  try {
+    run(policy, plan, population);
+  } catch (const std::exception&) {
+    env.leave();
+    throw;
+  }
+  env.leave();
+  return finish(policy.pool, plan);
+}
+
+void Collector::run(Policy& policy, const Plan& plan, Population population) {
+  require(policy.spaces.fits(env.traits.spaces), "the policy was made for other spaces");
   const bool whole = plan.steps == 0;
   require(whole == (plan.episodes > 0 || plan.min_steps > 0), "ask for a window or for episodes");
   require(!whole || plan.time_limit > 0, "whole episodes need a time limit");
@@ -87,7 +99,6 @@ Tally Collector::collect(Policy& policy, const Plan& plan, Population population
     trajectory.grow(2 * trajectory.capacity());
   }
   must_restart_ = whole && !env.traits.can_pause ? 1 : 0;
-  return finish(policy.pool, plan);
 }
 
 void Collector::begin(const Plan& plan, size_t block, bool restart) {
@@ -176,8 +187,9 @@ void Collector::draw_noise(const Policy& policy, const Plan& plan, size_t block)
     LaneRandom random = streams.get_lanes(lane);
     policy.draw_noise(random, fresh + lane, stride);
     streams.put_lanes(lane, random, active);
-    if (kept == 0) continue;
-    // An AR(1) process, started anew with each episode: every step's noise is still N(0, 1).
+    if (policy.spaces.continuous() == 0) continue;
+    // An AR(1) process, started anew with each episode: every step's noise is still N(0, 1). It
+    // runs with no correlation too, because the next rollout may have some.
     const Mask continues = has_bits(load(age_.row(block) + lane), ~0);
     for (size_t row = policy.spaces.categories.size(); row < noise_.fields(); ++row) {
       float* last = noise_.row(block, row) + lane;

@@ -83,6 +83,7 @@ class Collector {
     std::vector<Episode> episodes;
   };
 
+  void run(Policy& policy, const Plan& plan, Population population);
   void begin(const Plan& plan, size_t block, bool restart);
   void advance(Policy& policy, const float* weights, const Plan& plan, size_t block, size_t worker);
   void draw_noise(const Policy& policy, const Plan& plan, size_t block);

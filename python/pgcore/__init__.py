@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pgcore import returns
+from pgcore import checkpoint, returns
 from pgcore._core import BUILD, NumericalError
 from pgcore.batch import Batch, rollout
 from pgcore.config import PPO, TRPO, ActorCritic, Config, Genetic, HillClimbing, Reinforce
@@ -13,13 +13,13 @@ from pgcore.policy import Policy
 from pgcore.trainer import Trainer, train
 
 if TYPE_CHECKING:
-    from pgcore import callbacks, compiled, exact
+    from pgcore import callbacks, comparison, compiled, exact
     from pgcore.comparison import compare
     from pgcore.envs.tabular import TabularMDP
     from pgcore.measure import measure_estimator
 
 # Imported on first use, which keeps start-up short.
-_LAZY_MODULES = ("callbacks", "compiled", "exact")
+_LAZY_MODULES = ("callbacks", "comparison", "compiled", "exact")
 _LAZY_NAMES = {
     "compare": "comparison",
     "TabularMDP": "envs.tabular",
@@ -52,7 +52,9 @@ __all__ = [
     "TabularMDP",
     "Trainer",
     "callbacks",
+    "checkpoint",
     "compare",
+    "comparison",
     "compiled",
     "evaluate",
     "exact",

@@ -1,23 +1,42 @@
 """Which build of the extension to import."""
 
 import os
+import warnings
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from pgcore import _cpu
 
 
-def usable_builds() -> list[str]:
-    """The installed builds that this CPU can run, best first."""
+def installed_builds() -> dict[str, bool]:
+    """Each installed build, best first, and whether this CPU can run it."""
     runs = {"v4": _cpu.v4, "v3": _cpu.v3, "v2": _cpu.v2, "neon": _cpu.neon, "emulated": True}
-    return [name for name, can in runs.items() if can and find_spec(f"pgcore._core_{name}")]
+    return {name: can for name, can in runs.items() if find_spec(f"pgcore._core_{name}")}
 
 
-def chosen_build() -> str:
-    """The best build, or the one that PGCORE_BUILD names."""
-    usable = usable_builds()
-    if not usable:
+def usable_builds() -> list[str]:
+    return [name for name, can in installed_builds().items() if can]
+
+
+def import_build() -> Any:
+    """The best build that passes its own check of known answers, or the one in PGCORE_BUILD."""
+    builds = usable_builds()
+    if not builds:
         raise ImportError("pgcore needs an x86-64 CPU with SSE4.2, or a 64-bit Arm CPU")
-    build = os.environ.get("PGCORE_BUILD") or usable[0]
-    if build not in usable:
-        raise ImportError(f"PGCORE_BUILD={build}, but the builds that run here are {usable}")
-    return build
+    if forced := os.environ.get("PGCORE_BUILD"):
+        if forced not in builds:
+            raise ImportError(f"PGCORE_BUILD={forced}, but the builds that run here are {builds}")
+        builds = [forced]
+    while True:
+        build = builds.pop(0)
+        try:
+            extension: Any = import_module(f"pgcore._core_{build}")
+        except ImportError as error:
+            failure = f"pgcore's {build} build cannot be used: {error}"
+            if not builds:
+                raise ImportError(failure) from error
+            warnings.warn(f"{failure}; the {builds[0]} build takes its place", stacklevel=1)
+        else:
+            extension.BUILD = build
+            return extension

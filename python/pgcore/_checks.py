@@ -4,7 +4,9 @@ import difflib
 import operator
 import secrets
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 from pgcore import _machine
 
 _default_threads = cache(_machine.default_threads)
+_REAL = (Real, Decimal, np.bool_)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -23,6 +26,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+    if isinstance(value, float | np.floating) and float(value).is_integer():  # as in 1e6
+        value = int(value)
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     number = operator.index(value)
@@ -43,6 +48,8 @@ def check_threads(threads: int | None) -> int:
 def numbers(name: str, value: Any) -> NDArray[Any]:
     """`value` as an array of real numbers. Text is never parsed."""
     array = np.asarray(value)
+    if array.dtype.kind == "O" and all(isinstance(x, _REAL) for x in array.flat):
+        array = array.astype(np.float64)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must be real numbers, not {array.dtype} ({type(value).__name__})")
     return array

@@ -18,8 +18,10 @@ SKIPPED: int
 
 class NumericalError(FloatingPointError): ...
 class TooLarge(MemoryError): ...
+class NoThreads(OSError): ...
 class EnvFailure(RuntimeError): ...
 
+def wrong_answers() -> list[str]: ...
 def set_memory_limit(size: int, /) -> None: ...
 def require_room(size: float, /) -> None: ...
 def memory_in_use() -> int: ...
@@ -41,7 +43,9 @@ class Spaces:
         categories: Sequence[int],
         low: Sequence[float],
         high: Sequence[float],
+        parts: Sequence[tuple[str, Sequence[int]]] = (),
     ) -> None: ...
+    def fits(self, other: Spaces, /) -> bool: ...
 
 class _Network:
     parameters: _Floats
@@ -115,9 +119,10 @@ def python_env(
     num_envs: int, name: str, spaces: Spaces, masked: bool, can_pause: bool, adapter: object, /
 ) -> Env: ...
 
-class Stepper:
+class Stepper(_Stateful):
     def __init__(self, env: Env, /) -> None: ...
     def reset(self) -> _Floats: ...
+    def observe(self) -> None: ...
     def step(
         self, actions: ArrayLike, time_limit: int, /
     ) -> tuple[_Floats, _Doubles, _Flags, _Flags]: ...
@@ -150,6 +155,7 @@ class Tally:
 
 class Collector(_Stateful):
     steps_taken: int
+    masked: bool
     def __init__(self, env: Env, /) -> None: ...
     def seed(self, seed: int, first_index: int, /) -> None: ...
     def reserve(self, steps: int, /) -> None: ...
@@ -181,6 +187,10 @@ class Estimator(_Stateful):
         collector: Collector,
         critic: Critic | None = None,
         q_critic: Critic | None = None,
+        all_reduce: Callable[[NDArray[Any], bool], None] | None = None,
+    ) -> None: ...
+    def configure(
+        self,
         *,
         gamma: float = 1,
         gae_lambda: float = 1,
@@ -194,7 +204,6 @@ class Estimator(_Stateful):
         objective_scale: float = 1,
         scale_rewards: bool = False,
         normalize: bool = False,
-        all_reduce: Callable[[NDArray[Any]], None] | None = None,
     ) -> None: ...
     def estimate(self, learn: bool, /) -> None: ...
     def weigh(self) -> None: ...
@@ -204,16 +213,15 @@ class Estimator(_Stateful):
 
 class Learner(_Stateful):
     entropy: float
-    def __init__(
+    def __init__(self, estimator: Estimator, *, adam: bool) -> None: ...
+    def configure(
         self,
-        estimator: Estimator,
         *,
         epochs: int,
         critic_epochs: int,
         minibatch_size: int,
         clip: float,
         entropy_coef: float,
-        adam: bool,
         adam_epsilon: float,
         max_grad_norm: float,
         seed: int,

@@ -1,8 +1,9 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Writing files so that no crash, full disk or second process spoils them."""
 
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,3 +33,28 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.errno and error.filename in (None, str(draft)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
+
+
+def lock(file: BinaryIO) -> None:
+    """Keeps other processes out until `file` is closed."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(f"another process is still writing {file.name}") from None
+        except OSError:  # some cluster file systems have no locks
+            pass
+
+
+def claim_folder(folder: Path, marker: str) -> bool:
+    """Takes a new or empty folder by making `marker` in it, which only one process can do."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (folder / marker).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgcore import _core
+from pgcore._attributes import fixed, snapshot
 from pgcore._checks import finite_floats, whole_number
 from pgcore._spaces import Codec
 
@@ -27,6 +28,7 @@ def check_widths(hidden: Sequence[int]) -> tuple[int, ...]:
     return tuple(whole_number("a hidden width", width, 1, 65536) for width in hidden)
 
 
+@fixed("native", "codec", "hidden", "activation", advice="make another")
 class Network(Generic[Native]):
     native: Native
     codec: Codec
@@ -35,16 +37,16 @@ class Network(Generic[Native]):
 
     @property
     def parameters(self) -> Floats:
-        """A flat float32 copy, in the gradient's order. Assign to it to change the weights."""
-        return self.native.parameters
+        """A flat, read-only float32 copy, in the gradient's order. It can be assigned whole."""
+        return snapshot(self.native.parameters)
 
     @parameters.setter
     def parameters(self, values: Any) -> None:
         self.native.parameters = finite_floats("parameters", values, (self.native.size,))
 
     def layers(self, flat: Floats | None = None) -> list[Layer]:
-        """Views, layer by layer, of a copy of the parameters or of any vector like them."""
-        flat = self.parameters if flat is None else flat
+        """Views, layer by layer, of the read-only parameters or of any vector like them."""
+        flat = np.asarray(self.parameters if flat is None else flat)
         layers = []
         for inputs, outputs, has_bias in self.native.layers:
             size = inputs * outputs
@@ -52,6 +54,13 @@ class Network(Generic[Native]):
             layers.append(Layer(flat[:size].reshape(inputs, outputs), bias))
             flat = flat[size + outputs * has_bias :]
         return layers
+
+    def scale_outputs(self, factor: float) -> None:
+        flat = self.native.parameters
+        for array in self.layers(flat)[-1]:
+            if array is not None:
+                array *= factor
+        self.parameters = flat
 
     def _random_parameters(self, rng: np.random.Generator, output_gain: float) -> Floats:
         """Gaussian weights, scaled so that each unit's have a fixed norm. Linear maps are zero."""

@@ -32,11 +32,13 @@ class Ranks:
         self.comm = comm
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
-        self.all_reduce: Callable[[NDArray[Any]], None] | None = None
+        self.all_reduce: Callable[[NDArray[Any], bool], None] | None = None
         if self.size > 1:
             from mpi4py import MPI
 
-            self.all_reduce = lambda values: comm.Allreduce(MPI.IN_PLACE, values)
+            self.all_reduce = lambda values, maxima: comm.Allreduce(
+                MPI.IN_PLACE, values, MPI.MAX if maxima else MPI.SUM
+            )
             _abort_after_uncaught_error()
 
     def first(self, value: Any) -> Any:
@@ -85,5 +87,5 @@ class Ranks:
         if self.all_reduce is None:
             return values
         sums = np.array(values, np.float64)
-        self.all_reduce(sums)
+        self.all_reduce(sums, False)
         return tuple(sums.tolist())

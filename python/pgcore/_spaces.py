@@ -15,6 +15,7 @@ from pgcore._checks import flags, numbers
 Rows = NDArray[np.float32]
 Shape = tuple[int, ...]
 MAX_WIDTH = 2**24
+MASK_KEY = "action_mask"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ def _choices(space: spaces.Space[Any]) -> tuple[list[int], NDArray[np.int64]] | 
     return None
 
 
+def _unsupported(what: str, space: object, known: str) -> TypeError:
+    kind = type(space)
+    if any(base.__module__.partition(".")[0] == "gym" for base in kind.__mro__):
+        return TypeError(
+            f"the {kind.__name__} space of {what} is from the old `gym` package; use "
+            "gymnasium.spaces"
+        )
+    return TypeError(f"{what} in a {kind.__name__} space are not supported; use {known}")
+
+
 def _walk(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[Any, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
@@ -57,19 +68,29 @@ def _walk(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[Any, A
     elif isinstance(space, spaces.Box | spaces.MultiBinary) or _choices(space):
         yield path, space
     else:
-        raise TypeError(
-            f"observations in a {type(space).__name__} space are not supported; use Box, "
-            "Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
-        )
+        known = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
+        raise _unsupported("observations", space, known)
+
+
+def _alike(first: Shape, second: Shape) -> bool:
+    """Whether they differ only in axes of length 1, which leave no doubt about the order."""
+    return first == second or [n for n in first if n != 1] == [n for n in second if n != 1]
+
+
+def require_shape(name: str, array: NDArray[Any], shape: Shape) -> None:
+    if not _alike(array.shape, shape):
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
 
 
 def _batch_shape(name: str, array: NDArray[Any], shape: Shape) -> Shape:
     split = array.ndim - len(shape)
-    if split < 0 or array.shape[split:] != shape:
+    if split >= 0 and array.shape[split:] == shape:
+        return array.shape[:split]
+    if not _alike(array.shape, shape):
         raise ValueError(
             f"{name} must have shape {shape}, after any batch dimensions, not {array.shape}"
         )
-    return array.shape[:split]
+    return ()
 
 
 class ObservationCodec:
@@ -92,21 +113,22 @@ class ObservationCodec:
             raise ValueError(f"an observation must have 1 to 2^24 numbers, not {self.width}")
         self.flat = isinstance(space, spaces.Box | spaces.MultiBinary)
 
-    def encode(self, obs: Any) -> tuple[Rows, Shape]:
-        """Rows for one observation or any batch of them, and the batch's shape."""
+    def encode(self, obs: Any, batch: Shape | None = None) -> tuple[Rows, Shape]:
+        """Rows for one observation or a batch, and the batch's shape, which may be demanded."""
         if self.flat:
             array = numbers("obs", obs)
             shape = self.leaves[0].shape
-            batch = () if array.shape == shape else _batch_shape("obs", array, shape)
+            if batch is None:
+                batch = () if array.shape == shape else _batch_shape("obs", array, shape)
+            else:
+                require_shape("obs", array, batch + shape)
             return array.astype(np.float32, copy=False).reshape(-1, self.width), batch
         arrays = [leaf.pick(obs) for leaf in self.leaves]
-        batch = _batch_shape(self.leaves[0].name, arrays[0], self.leaves[0].shape)
+        if batch is None:
+            batch = _batch_shape(self.leaves[0].name, arrays[0], self.leaves[0].shape)
         rows = np.empty((math.prod(batch), self.width), np.float32)
         for leaf, array in zip(self.leaves, arrays, strict=True):
-            if array.shape != batch + leaf.shape:
-                raise ValueError(
-                    f"{leaf.name} must have shape {batch + leaf.shape}, not {array.shape}"
-                )
+            require_shape(leaf.name, array, batch + leaf.shape)
             part = rows[:, leaf.columns]
             values = array.reshape(part.shape)
             part[...] = values if leaf.start is None else values - leaf.start
@@ -155,10 +177,7 @@ class ActionCodec:
             self.high = np.where(high > space.high, np.nextafter(high, low), high).ravel().tolist()
             self.high = list(map(max, self.low, self.high))
         else:
-            raise TypeError(
-                f"actions in a {type(space).__name__} space are not supported; use Discrete, "
-                "MultiDiscrete, MultiBinary or Box"
-            )
+            raise _unsupported("actions", space, "Discrete, MultiDiscrete, MultiBinary or Box")
         self.shape: Shape = space.shape or ()
         self.dtype = np.dtype(space.dtype)
         self.width = math.prod(self.shape)
@@ -167,8 +186,7 @@ class ActionCodec:
 
     def encode(self, actions: Any, batch: Shape) -> Rows:
         array = numbers("actions", actions)
-        if array.shape != batch + self.shape:
-            raise ValueError(f"actions must have shape {batch + self.shape}, not {array.shape}")
+        require_shape("actions", array, batch + self.shape)
         rows = array.reshape(-1, self.width)
         return (rows if self.start is None else rows - self.start).astype(np.float32, copy=False)
 
@@ -182,16 +200,18 @@ class ActionCodec:
         return values.astype(self.dtype, copy=False).reshape(batch + self.shape)
 
     def encode_mask(self, mask: Any, batch: Shape) -> Rows:
-        """A flag for each logit. Gymnasium's tuple, with an array for each head, is joined."""
+        """A flag for each logit. An array for each head, as in Gymnasium's tuple, is joined."""
         if not self.categories:
             raise ValueError("only discrete actions can be masked")
-        if isinstance(mask, tuple) and mask and np.ndim(mask[0]) > len(batch):
-            mask = np.concatenate(mask, axis=-1)
+        if isinstance(mask, tuple | list) and len(mask) == len(self.categories) > 0:
+            shapes = [(*batch, size) for size in self.categories]
+            # A list of a batch's masks may look the same, unless it has no batch.
+            if (isinstance(mask, tuple) or not batch) and list(map(np.shape, mask)) == shapes:
+                mask = np.concatenate(mask, axis=-1)
         array = flags("the action mask", mask)
-        if array.shape != (*batch, self.logits):
-            raise ValueError(
-                f"the action mask must have shape {(*batch, self.logits)}, not {array.shape}"
-            )
+        heads = (*batch, *self.shape, self.categories[0])
+        if array.shape != heads or len(set(self.categories)) > 1:
+            require_shape("the action mask", array, (*batch, self.logits))
         return array.reshape(-1, self.logits).astype(np.float32)
 
 
@@ -209,7 +229,13 @@ class Codec:
             self.actions.categories,
             self.actions.low,
             self.actions.high,
+            [(leaf.name, leaf.shape) for leaf in self.obs.leaves],
         )
+        leaves = {leaf.path: leaf for leaf in self.obs.leaves}
+        keyed = [leaves[path] for path, _ in _walk(observation_space) if MASK_KEY in path]
+        fits = 0 < self.actions.logits == sum(math.prod(leaf.shape) for leaf in keyed)
+        self.mask_leaves = keyed if fits else []
+        """The parts of an observation that are its action mask. They are features as well."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Codec, (self.obs.space, self.actions.space)
@@ -219,6 +245,14 @@ class Codec:
         if mask is not None:
             rows = np.concatenate([rows, self.actions.encode_mask(mask, batch)], axis=1)
         return rows, batch
+
+    def mask_in(self, rows: Rows) -> Rows:
+        """The mask that encoded observations hold under their `action_mask` key."""
+        parts = [
+            rows[:, leaf.columns] + (0 if leaf.start is None else leaf.start)
+            for leaf in self.mask_leaves
+        ]
+        return flags("the action mask", np.concatenate(parts, axis=1)).astype(np.float32)
 
     def _layout(self) -> tuple[Any, ...]:
         starts = [self.actions.start, *(leaf.start for leaf in self.obs.leaves)]
@@ -230,7 +264,14 @@ class Codec:
 
     def require_same(self, env: "Codec") -> None:
         """Raises unless a policy for these spaces can act in `env`."""
-        if self is not env and (self.native != env.native or self._layout() != env._layout()):
+        if self is env:
+            return
+        bounds = [codec.actions.low + codec.actions.high for codec in (self, env)]
+        if not (
+            self.native.fits(env.native)
+            and self._layout() == env._layout()
+            and np.allclose(bounds[0], bounds[1], rtol=1e-6, atol=0)  # float64 and float32
+        ):
             raise ValueError(
                 f"the policy is for other spaces: it observes {self.obs.space} and acts in "
                 f"{self.actions.space}, but the environment has {env.obs.space} and "

@@ -31,6 +31,8 @@ class Batch:
     truncated: NDArray[np.bool_]
     final_obs: Any
     """The observation that an episode ended on, where one ended."""
+    next_obs: Any
+    """The observation that each step led to, which at an ending is the final one."""
     valid: NDArray[np.bool_]
     masks: NDArray[np.bool_] | None
     """The legal actions, if the environment has action masks."""
@@ -50,6 +52,7 @@ def read_batch(collector: _core.Collector, codec: Codec) -> Batch:
         obs=codec.obs.decode(rows),
         actions=actions.reshape(valid.shape + codec.actions.shape),
         final_obs=codec.obs.decode(arrays.pop("final_obs")),
+        next_obs=codec.obs.decode(arrays.pop("next_obs")),
         masks=(rows[..., codec.obs.width :] > 0) | ~valid[..., None] if masked else None,
         episode_returns=collector.episodes()[0],
         **arrays,
@@ -95,8 +98,7 @@ def rollout(
     try:
         count = source.count(num_envs, default_envs)
         policy.codec.require_same(source.codec)
-        if isinstance(env, NativeVectorEnv):
-            env.needs_reset = True
+        policy.require_masks_from(source.name, collector.masked)
         if seed is not None:
             collector.seed(check_seed(seed), 0)
         limit = TimeLimit(source, max_episode_steps, whole_episodes=num_steps is None)
@@ -108,6 +110,8 @@ def rollout(
             deterministic=switch("deterministic", deterministic),
             keep_episodes=True,
         )
+        if isinstance(env, NativeVectorEnv):
+            env.begin_rollout()
         limit.report(collector.collect(policy.native, plan))
         return read_batch(collector, policy.codec)
     finally:

@@ -12,7 +12,8 @@ from pgcore._checks import check_seed, whole_number
 from pgcore._extras import require
 from pgcore._files import PathLike
 from pgcore.envs import EnvLike
-from pgcore.evaluation import Evaluation, evaluate
+from pgcore.envs.source import Source
+from pgcore.evaluation import Evaluation, evaluate, reported_objective
 from pgcore.methods.base import Metrics
 from pgcore.policy import Policy
 from pgcore.trainer import Trainer
@@ -36,6 +37,7 @@ class Evaluate:
     They are made from the trainer's id or factory. If it was given an object, pass another as
     `env`. Every evaluation uses the same `seed`, so that policies meet the same starts.
     `history` lists (steps, Evaluation); `metrics` gains `eval_return` when one is added.
+    `score` is this iteration's mean, or None if there was no evaluation.
     """
 
     def __init__(
@@ -53,6 +55,8 @@ class Evaluate:
         self.deterministic = deterministic
         self.seed = check_seed(seed)
         self.history: list[tuple[int, Evaluation]] = []
+        self.score: float | None = None
+        self.scored_task: object = None
         self._every = Every(every, since)
         self._seen: Metrics | None = None
 
@@ -61,13 +65,13 @@ class Evaluate:
             return
         if self._seen is None:
             self._own_env(trainer)
-        self._seen = metrics
+        self._seen, self.score = metrics, None
         if self._every.due(trainer.steps) or trainer.steps >= trainer.config.steps:
-            mean = 0.0
+            mean, self.scored_task = 0.0, self.task(trainer)
             if trainer.ranks.rank == 0:
                 self.history.append((trainer.steps, self.measure(trainer)))
                 mean = self.history[-1][1].mean
-            (metrics["eval_return"],) = trainer.ranks.total(mean)
+            self.score = metrics["eval_return"] = trainer.ranks.total(mean)[0]
 
     def measure(self, trainer: Trainer, policy: Policy | None = None) -> Evaluation:
         """Evaluates the trainer's policy now, or another policy in the same way."""
@@ -83,6 +87,22 @@ class Evaluate:
             env_kwargs=config.env_kwargs if made_here else None,
             async_envs=config.async_envs and made_here,
             **reported_objective(config),
+        )
+
+    def task(self, trainer: Trainer) -> object:
+        """What scores must have in common to be compared."""
+        source = trainer.source if self.env is None else getattr(self.env, "source", self.env)
+        params = source.params if isinstance(source, Source) else None
+        config = trainer.config
+        return (
+            (
+                id(trainer if self.env is None else self.env),
+                self.episodes,
+                self.deterministic,
+                self.seed,
+            ),
+            (config.max_episode_steps, reported_objective(config)),
+            None if params is None else params.tobytes(),
         )
 
     def _own_env(self, trainer: Trainer) -> EnvLike:
@@ -102,34 +122,35 @@ def _live_envs(env: Any) -> set[int]:
     return {id(env.unwrapped)}.union(*map(_live_envs, getattr(env.unwrapped, "envs", ())))
 
 
-def reported_objective(config: Any) -> dict[str, Any]:
-    """The arguments of `evaluate` for a run: the plain return, unless the task never ends."""
-    objective = getattr(config, "objective", "")
-    return (
-        {"objective": objective, "gamma": config.gamma} if objective.startswith("average") else {}
-    )
-
-
 class KeepBest:
     """Saves the policy to `path` whenever an evaluation beats `score`, the best so far.
 
     A policy that is already there, as after a resume, is scored first and has to be beaten too.
+    It is scored again whenever the task changes, as a curriculum changes `env.params`.
     """
 
     def __init__(self, path: PathLike, evaluation: Evaluate | None = None) -> None:
         self.path = Path(path)
         self.evaluation = evaluation or Evaluate()
         self.score: float | None = None
+        self._task: object = None
 
     def __call__(self, trainer: Trainer, metrics: Metrics) -> None:
-        self.evaluation(trainer, metrics)
-        if "eval_return" not in metrics or trainer.ranks.rank != 0:
+        evaluation = self.evaluation
+        evaluation(trainer, metrics)
+        score = evaluation.score
+        if score is None or trainer.ranks.rank != 0:
             return
+        task = evaluation.task(trainer)
+        if task != evaluation.scored_task:  # a callback in between has changed it
+            score = evaluation.measure(trainer).mean
+        if task != self._task:
+            self.score, self._task = None, task
         if self.score is None and self.path.exists():
-            self.score = self.evaluation.measure(trainer, Policy.load(self.path, threads=1)).mean
-        if self.score is None or metrics["eval_return"] > self.score:
+            self.score = evaluation.measure(trainer, Policy.load(self.path, threads=1)).mean
+        if self.score is None or score > self.score:
             trainer.policy.save(self.path)
-            self.score = metrics["eval_return"]
+            self.score = score
 
 
 class StopAtReturn:
@@ -144,7 +165,8 @@ class StopAtReturn:
 
     def __call__(self, trainer: Trainer, metrics: Metrics) -> bool:
         self.evaluation(trainer, metrics)
-        self.reached = metrics.get("eval_return", -math.inf) >= self.target
+        score = self.evaluation.score
+        self.reached = score is not None and score >= self.target
         return self.reached
 
 

@@ -1,9 +1,10 @@
 """The settings of each algorithm. A setting has one name in Python, in TOML and as a flag."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pgcore._checks import did_you_mean
 
@@ -16,6 +17,59 @@ Objective = Literal["discounted", "start-value", "average-reward", "average-valu
 Activation = Literal["tanh", "relu"]
 
 BATCH_SIZES = ("num_steps", "episodes", "min_steps")
+PRIORS = ("init_std", "init_probs", "init_mean", "init_weights", "action_scale")
+"""They shape a new policy, and nothing after that."""
+
+_FOREIGN_NAMES = {  # Stable-Baselines3's and CleanRL's
+    "learning_rate": "lr",
+    "total_timesteps": "steps",
+    "clip_range": "clip",
+    "clip_coef": "clip",
+    "net_arch": "hidden",
+    "policy_kwargs": "hidden",
+    "activation_fn": "activation",
+    "ent_coef": "entropy_coef",
+    "vf_coef": "critic_lr",
+    "n_envs": "num_envs",
+    "n_epochs": "epochs",
+    "update_epochs": "epochs",
+    "batch_size": "minibatch_size",
+    "normalize_advantage": "normalize_advantages",
+    "norm_adv": "normalize_advantages",
+    "norm_obs": "normalize_obs",
+    "norm_reward": "scale_rewards",
+    "anneal_lr": "lr_schedule",
+    "log_std_init": "init_std",
+    "use_sde": "noise_correlation",
+}
+_ROLLOUT_LENGTH = "n_steps is the n of n-step returns, and a rollout's length is num_steps"
+
+
+def setting_hint(name: str, known: Iterable[str]) -> str:
+    """What to append to a message about an unknown setting."""
+    if name in _FOREIGN_NAMES:
+        return f"; pgcore has {_FOREIGN_NAMES[name]!r} for that"
+    return did_you_mean(name, known)
+
+
+def _listed(value: Any) -> Any:
+    return (value,) if isinstance(value, Real) else value
+
+
+class Situation(NamedTuple):
+    """What decides, besides the other settings, whether a setting has any effect."""
+
+    continuous: bool
+    """Whether actions are."""
+    dense: bool
+    """Whether observations have any feature that is not discrete."""
+    native: bool
+    advantage_fn: bool = False
+    init: bool = False
+
+
+Unused = Iterator[tuple[Iterable[str], str]]
+"""Groups of settings that have no effect, each with the reason."""
 
 
 class Config(BaseModel):
@@ -23,6 +77,7 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     algo: ClassVar[str]
+    _suggested: frozenset[str] = frozenset()
 
     steps: Annotated[int, Field(ge=1, lt=2**63)] = 500_000
     """Environment steps to train for."""
@@ -33,7 +88,9 @@ class Config(BaseModel):
     score_actions: bool = False
     """Observations are (actions, features), and one shared network scores each action."""
     init_std: Annotated[float, Field(ge=1e-8, le=1e4)] = 1.0
-    """Starting deviation of continuous actions, where finite bounds span [-1, 1]."""
+    """Starting deviation of continuous actions, in units of `action_scale`."""
+    action_scale: Annotated[tuple[Positive, ...] | None, BeforeValidator(_listed)] = None
+    """The size of continuous actions, as one number or one each, if not half their range."""
     init_probs: tuple[Positive, ...] | None = None
     """Starting probabilities of discrete actions."""
     init_mean: tuple[float, ...] | None = None
@@ -56,6 +113,8 @@ class Config(BaseModel):
         sized = any(settings.get(name) is not None for name in BATCH_SIZES)
         if sized and "num_steps" in cls.model_fields:
             implied |= dict.fromkeys(BATCH_SIZES)
+        if {"gae_lambda", "n_steps"} <= settings.keys() and "returns" not in settings:
+            raise ValueError(f"gae_lambda and n_steps exclude each other: {_ROLLOUT_LENGTH}")
         if "gae_lambda" in settings or "n_steps" in settings:
             implied["returns"] = "n-step" if "n_steps" in settings else "gae"
         return implied | dict(settings)
@@ -69,7 +128,7 @@ class Config(BaseModel):
             if name not in cls.model_fields:
                 owners = [algo for algo, other in ALGORITHMS.items() if name in other.model_fields]
                 hint = f"; it belongs to {', '.join(owners)}" if owners else ""
-                hint = hint or did_you_mean(str(name), cls.model_fields)
+                hint = hint or setting_hint(str(name), cls.model_fields)
                 raise ValueError(f"{cls.algo} has no setting {name!r}{hint}")
             items = value if isinstance(value, list | tuple) else [value]
             if bool in map(type, items) and cls.model_fields[name].annotation is not bool:
@@ -85,7 +144,53 @@ class Config(BaseModel):
     def replace(self, **settings: Any) -> Self:
         """A checked copy with some settings changed."""
         own = {name: getattr(self, name) for name in self.model_fields_set}
-        return type(self)(**own | self.with_implied(settings))
+        changed = type(self)(**own | self.with_implied(settings))
+        changed._suggested = self._suggested.difference(settings)
+        return changed
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def suggesting(self, names: Iterable[str]) -> Self:
+        """A copy in which these settings, like a preset's, apply only where they can."""
+        copy = self.model_copy()
+        copy._suggested = self._suggested.union(names)
+        return copy
+
+    def unused(self, situation: Situation) -> dict[str, str]:
+        """The settings that would have no effect, each with the reason."""
+        return {name: reason for names, reason in self._unused(situation) for name in names}
+
+    def fitted(self, situation: Situation) -> Self:
+        """The config that really runs. A setting with no effect is refused, unless suggested."""
+        fields, dropped = type(self).model_fields, set()
+        for name, reason in self.unused(situation).items():
+            if name in self.model_fields_set and getattr(self, name) != fields[name].default:
+                if name not in self._suggested:
+                    raise ValueError(f"{name} would have no effect, because {reason}; leave it out")
+                dropped.add(name)
+        if not dropped:
+            return self
+        own = {name: getattr(self, name) for name in self.model_fields_set - dropped}
+        return type(self)(**own).suggesting(self._suggested)
+
+    @property
+    def uses_critic(self) -> bool:
+        return False
+
+    def _unused(self, situation: Situation) -> Unused:
+        if situation.init:
+            yield PRIORS, "the policy comes from init"
+        if situation.continuous:
+            yield ["init_probs"], "the actions are continuous"
+        else:
+            yield ["init_std", "init_mean", "action_scale"], "the actions are discrete"
+        if self.normalize_obs and not situation.dense:
+            yield ["normalize_obs"], "the observations are discrete"
+        if situation.native:
+            yield ["async_envs"], "the environment runs in the core, on threads"
+        if not self.hidden and not (self.uses_critic and getattr(self, "critic_hidden", None)):
+            yield ["activation"], "there is no hidden layer"
 
 
 class GradientConfig(Config):
@@ -140,6 +245,21 @@ class GradientConfig(Config):
             raise ValueError(f"the {self.objective} objective has no episodes: set num_steps")
         return self
 
+    def _unused(self, situation: Situation) -> Unused:
+        yield from super()._unused(situation)
+        if not situation.continuous:
+            yield ["noise_correlation"], "the actions are discrete"
+        if not self.objective.startswith("average"):
+            yield ["reward_rate_lr"], f"the {self.objective} objective has no reward rate"
+        if self.objective == "average-reward" and not self.scale_rewards:
+            yield ["gamma"], "the average reward is not discounted"
+        if self.optimizer != "adam":
+            yield ["adam_epsilon"], f"the optimizer is {self.optimizer}"
+        if not self.uses_critic:
+            yield ["critic_hidden", "critic_lr", "critic_epochs"], "there is no critic"
+        elif self.critic_epochs == 0:
+            yield ["critic_lr"], "critic_epochs is 0"
+
 
 class Reinforce(GradientConfig):
     """Monte Carlo policy gradient (Williams, 1992): one gradient step for each batch."""
@@ -155,24 +275,26 @@ class Reinforce(GradientConfig):
     baseline: Literal["none", "mean", "leave-one-out", "running-mean", "value"] = "leave-one-out"
     """What to subtract. Unless given, windows take `mean` and single episodes `running-mean`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _baseline_with_no_other_episodes(cls, settings: Any) -> Any:
-        if not isinstance(settings, Mapping):
-            return settings
-        if settings.get("num_steps") is not None:
-            return {"baseline": "mean", **settings}
-        return (
-            {"baseline": "running-mean", **settings} if settings.get("episodes") == 1 else settings
-        )
-
     @model_validator(mode="after")
     def _enough_episodes(self) -> Self:
+        # Not marked as set, so that `replace` chooses anew.
+        if "baseline" not in self.model_fields_set and (self.num_steps or self.episodes == 1):
+            vars(self)["baseline"] = "mean" if self.num_steps else "running-mean"
         if self.baseline == "leave-one-out" and (self.num_steps or self.episodes == 1):
             raise ValueError("the leave-one-out baseline needs at least two whole episodes")
         if self.baseline == "mean" and self.returns == "total" and self.episodes == 1:
             raise ValueError("one episode less its own mean is zero: use baseline='running-mean'")
         return self
+
+    @property
+    def uses_critic(self) -> bool:
+        return self.baseline == "value"
+
+    def _unused(self, situation: Situation) -> Unused:
+        yield from super()._unused(situation)
+        if situation.advantage_fn:
+            names = ["returns"] if self.uses_critic else ["returns", "baseline"]
+            yield names, "advantage_fn gives the advantages"
 
 
 class BootstrapConfig(GradientConfig):
@@ -184,6 +306,27 @@ class BootstrapConfig(GradientConfig):
     """The lambda of `gae`."""
     n_steps: Count = 5
     """The n of `n-step`."""
+
+    @model_validator(mode="after")
+    def _within_the_window(self) -> Self:
+        asked = self.returns == "n-step" and "n_steps" in self.model_fields_set
+        if asked and self.n_steps > (self.num_steps or self.n_steps):
+            raise ValueError(
+                f"n_steps is {self.n_steps}, but a window has {self.num_steps} steps: "
+                f"{_ROLLOUT_LENGTH}"
+            )
+        return self
+
+    @property
+    def uses_critic(self) -> bool:
+        return True
+
+    def _unused(self, situation: Situation) -> Unused:
+        yield from super()._unused(situation)
+        if self.returns != "gae":
+            yield ["gae_lambda"], f"returns is {self.returns!r}"
+        if self.returns != "n-step":
+            yield ["n_steps"], f"returns is {self.returns!r} ({_ROLLOUT_LENGTH})"
 
 
 class ActorCritic(BootstrapConfig):
@@ -242,6 +385,14 @@ class TRPO(RobustConfig):
     """Added to the Fisher matrix's diagonal."""
     line_search_steps: Count = 10
     """How many step sizes to try, each 0.7 of the last."""
+
+    def _unused(self, situation: Situation) -> Unused:
+        yield from super()._unused(situation)
+        if self.critic_lr is not None:
+            yield ["lr"], "only the critic has a learning rate, and that is critic_lr"
+        if self.critic_epochs == 0:
+            names = "lr", "lr_schedule", "optimizer", "adam_epsilon", "max_grad_norm"
+            yield [*names, "minibatch_size"], "it is the critic's alone, and critic_epochs is 0"
 
 
 class SearchConfig(Config):

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgcore import _core
-from pgcore._checks import check_seed, did_you_mean, switch, whole_number
-from pgcore.config import Objective
+from pgcore._checks import check_seed, check_threads, did_you_mean, switch, whole_number
+from pgcore.checkpoint.policies import policy_from_bytes, policy_to_bytes
+from pgcore.config import Config, Objective
 from pgcore.envs import EnvLike, borrowed
 from pgcore.envs.source import TimeLimit
 from pgcore.policy import Policy, require_policy
@@ -21,7 +22,7 @@ _NATIVE_ENVS = 1024
 _PYTHON_ENVS = 8
 
 
-def _t_quantile(degrees: int) -> float:
+def t_quantile(degrees: int) -> float:
     """The 97.5% point of Student's t, to 0.1%, by the Cornish-Fisher expansion."""
     if degrees < 4:
         return (math.inf, 12.7062, 4.3027, 3.1824)[degrees]
@@ -39,17 +40,22 @@ class Evaluation:
         return float(self.returns.mean())
 
     @property
+    def all_equal(self) -> bool:
+        return bool((self.returns == self.returns[0]).all())
+
+    @property
     def ci(self) -> tuple[float, float]:
-        """Student's 95% interval for the mean. One episode gives an infinite one."""
+        """Student's 95% interval for the mean. It is infinite if no two returns differ: they say
+        nothing of how far off a rare one might be."""
         count = len(self.returns)
-        spread = float(self.returns.std(ddof=1)) if count > 1 else math.inf
-        half = _t_quantile(count - 1) * spread / math.sqrt(count)
+        spread = math.inf if self.all_equal else float(self.returns.std(ddof=1))
+        half = t_quantile(count - 1) * spread / math.sqrt(count)
         return self.mean - half, self.mean + half
 
     def __repr__(self) -> str:
         low, high = self.ci
-        count = len(self.returns)
-        return f"Evaluation(mean={self.mean:.6g}, ci=({low:.6g}, {high:.6g}), episodes={count})"
+        spread = "all returns equal" if self.all_equal else f"ci=({low:.6g}, {high:.6g})"
+        return f"Evaluation(mean={self.mean:.6g}, {spread}, episodes={len(self.returns)})"
 
 
 def check_objective(objective: Objective, gamma: float) -> None:
@@ -58,6 +64,14 @@ def check_objective(objective: Objective, gamma: float) -> None:
         raise ValueError(f"unknown objective {objective!r}{hint}")
     if not 0 <= gamma <= 1 or (gamma == 1 and objective == "average-value"):
         raise ValueError("gamma must be between 0 and 1, and below 1 for the average value")
+
+
+def reported_objective(config: Config) -> dict[str, Any]:
+    """The arguments of `evaluate` for a run: the plain return, unless the task never ends."""
+    settings = dict(config)
+    if settings.get("objective") == "average-value":
+        return {"objective": "average-value", "gamma": settings["gamma"]}
+    return {"objective": "average-reward"} if settings.get("objective") == "average-reward" else {}
 
 
 def evaluate(
@@ -73,23 +87,32 @@ def evaluate(
     num_envs: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     async_envs: bool = False,
+    threads: int | None = None,
 ) -> Evaluation:
     """Plays whole episodes, an equal share in each environment, and reports their returns.
 
     By default these are the environment's own, undiscounted. `average-reward` is each episode's
-    reward per step, and `average-value` is that over 1 - gamma.
+    reward per step, and `average-value` is that over 1 - gamma. `threads` is by default the
+    policy's own number.
     """
     require_policy(policy)
     episodes = whole_number("episodes", episodes, 1, 10**8)
     check_objective(objective, gamma)
     per_step = objective.startswith("average")
+    if objective == "average-reward" and gamma != 1:
+        raise ValueError("gamma would have no effect: the average reward is not discounted")
+    if threads is not None and check_threads(threads) != policy.native.threads:
+        policy = policy_from_bytes(policy_to_bytes(policy), threads)
     with borrowed(env, env_kwargs, async_envs) as source:
+        if async_envs and source.native:
+            raise ValueError(f"async_envs would have no effect: {source.name} runs in the core")
         policy.codec.require_same(source.codec)
         count = source.count(
             num_envs, min(episodes, _NATIVE_ENVS if source.native else _PYTHON_ENVS)
         )
         limit = TimeLimit(source, max_episode_steps, whole_episodes=True)
         collector = _core.Collector(source.open(count))
+        policy.require_masks_from(source.name, collector.masked)
         collector.seed(check_seed(seed), EVALUATION_STREAMS)
         plan = _core.Plan(
             episodes=episodes,

@@ -18,12 +18,16 @@ from pgcore.envs import EnvLike
 from pgcore.envs.source import Source
 from pgcore.envs.tabular import Doubles
 from pgcore.methods.gradient import GradientMethod
-from pgcore.policy import Critic, Policy
-from pgcore.presets import make_config
-from pgcore.trainer import Trainer
+from pgcore.policy import Policy
+from pgcore.trainer import Trainer, choose_config
 
 _PRIMING_BATCHES = 100
 _BURN_IN = 200
+UPDATE_SETTINGS = {
+    *("steps", "optimizer", "lr", "critic_lr", "lr_schedule", "adam_epsilon", "max_grad_norm"),
+    *("epochs", "critic_epochs", "minibatch_size", "clip"),
+    *("max_kl", "cg_iterations", "cg_damping", "line_search_steps"),
+}
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Measurement:
 
 def measure_estimator(
     env: EnvLike,
-    algo: str | None = None,
+    algo: str | Config | None = None,
     *,
     config: Config | None = None,
     policy: "Init | None" = None,
@@ -94,16 +98,13 @@ def measure_estimator(
         settings["critic_hidden"] = ()
         policy = _without_critics(policy)
     start = None if policy is None else Start(policy)
-    if config is None:
-        algo = algo or "reinforce"
-        inherited = start.settings(algo) if start else {}
-        config = make_config(env if isinstance(env, str) else None, algo, inherited, settings)
-    elif algo not in (None, config.algo):
-        raise ValueError(f"algo is {algo!r}, but the config is for {config.algo!r}")
-    else:
-        config = config.replace(**settings)
+    if idle := sorted(settings.keys() & UPDATE_SETTINGS):
+        raise ValueError(f"{idle[0]} would have no effect, because nothing learns; leave it out")
+    config = choose_config(env, algo or (None if config else "reinforce"), config, start, settings)
     if not isinstance(config, GradientConfig):
         raise ValueError(f"{config.algo} has no gradient estimator to measure")
+    if values is not None and not config.uses_critic:
+        raise ValueError("this estimator has no critic for values; set baseline='value'")
     if burn_in is not None and config.num_steps is None:
         raise ValueError("burn_in is for windows (num_steps), not for whole episodes")
     with closing(Trainer(env, config, seed=seed, threads=threads, init=start)) as trainer:
@@ -122,7 +123,8 @@ def measure_estimator(
         for row in rows:
             steps += draws.batch(learn=False)
             row[:] = draws.method.learner.gradient()
-        rows /= draws.method.estimator.reward_scale
+        if not config.normalize_advantages:  # which leaves them no units
+            rows /= draws.method.estimator.reward_scale
     return Measurement(rows, target, reason, steps / estimates)
 
 
@@ -155,7 +157,7 @@ class _Draws:
             for _ in range(_PRIMING_BATCHES):
                 self.batch(learn=True)
             for critic in filter(None, (method.critic, method.q_critic)):
-                _rescale(critic, method.estimator.reward_scale / scale)
+                critic.scale_outputs(method.estimator.reward_scale / scale)
 
     def batch(self, learn: bool) -> int:
         method = self.method
@@ -181,14 +183,6 @@ class _Draws:
             method.collector.collect(method.policy.native, plan)
 
 
-def _rescale(critic: Critic, factor: float) -> None:
-    flat = critic.parameters
-    for array in critic.layers(flat)[-1]:
-        if array is not None:
-            array *= factor
-    critic.parameters = flat
-
-
 def _solve(method: GradientMethod, source: Source, **changes: Any) -> exact.Solution:
     problem = method.config.model_dump(include={"objective", "gamma", "max_episode_steps"})
     return exact.solve(method.policy, source, **problem | changes)
@@ -206,8 +200,7 @@ def _exact_gradient(method: GradientMethod, source: Source) -> Doubles | None:
 
 def _set_values(method: GradientMethod, source: Source, values: Any) -> None:
     space = source.observation_space
-    if method.critic is None:
-        raise ValueError("this estimator has no critic for values; set baseline='value'")
+    assert method.critic is not None
     if not isinstance(space, spaces.Discrete):
         raise ValueError(f"values need Discrete observations, not {space}")
     scale = method.estimator.reward_scale

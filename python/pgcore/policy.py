@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,21 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pgcore import _core
+from pgcore._action_scaling import action_scaling
+from pgcore._attributes import fixed
 from pgcore._checks import check_seed, check_threads, finite_floats, switch
 from pgcore._network import Floats, Network, check_widths
-from pgcore._spaces import Codec
+from pgcore._spaces import Codec, Rows, Shape
 from pgcore.envs import EnvLike, borrowed
 
 
+@fixed("observation_space", "action_space", "score_actions", advice="make another")
 class Policy(Network[_core.Policy]):
     """A softmax or diagonal Gaussian policy that acts on raw observations.
 
     Methods take one observation or a batch with any leading dimensions. `mask` has a flag for
-    each action, true where it is legal; for several heads the flags are side by side.
+    each action, true where it is legal; for several heads the flags are side by side. A `masked`
+    policy needs it in every call, unless its observations have it under an `action_mask` key.
     `parameters` holds each layer's weights and bias, then the log-std of continuous actions.
     """
 
@@ -36,6 +40,8 @@ class Policy(Network[_core.Policy]):
         init_probs: Any = None,
         init_mean: Any = None,
         init_weights: Any = None,
+        action_scale: Any = None,
+        masked: bool | None = None,
         seed: int | None = 0,
         threads: int | None = None,
     ) -> None:
@@ -53,13 +59,48 @@ class Policy(Network[_core.Policy]):
             self.codec.native, self.hidden, activation, score_actions, check_threads(threads)
         )
         self._seed = check_seed(seed)
+        self.masked = bool(self.codec.mask_leaves) if masked is None else masked
+        actions = self.codec.actions
+        if actions.categories and (action_scale is not None or init_std != 1):
+            raise ValueError("init_std and action_scale are for continuous actions")
+        centre, scale = action_scaling(actions.low, actions.high, action_scale)
+        self.native.set_state({"action_centre": centre, "action_scale": scale})
         self.parameters = self._first_parameters(init_std, init_probs, init_mean, init_weights)
 
     @classmethod
     def for_env(cls, env: EnvLike, **settings: Any) -> "Policy":
         """A new policy for an environment's spaces. `settings` are the constructor's."""
         with borrowed(env) as source:
+            # Looking for a mask may reset a Python environment, so not one of the user's own.
+            if source.codec.actions.categories and (source.native or not source.fixed_num_envs):
+                settings.setdefault("masked", source.open(1).masked)
             return cls(source.observation_space, source.action_space, **settings)
+
+    @property
+    def masked(self) -> bool:
+        """Whether it learns under action masks, and so knows nothing of illegal actions."""
+        return self._masked
+
+    @masked.setter
+    def masked(self, masked: bool) -> None:
+        if switch("masked", masked) and not self.codec.actions.categories:
+            raise ValueError("only discrete actions can be masked")
+        self._masked = bool(masked)
+
+    def require_masks_from(self, env_name: str, has_masks: bool) -> None:
+        if self._masked and not has_masks:
+            raise ValueError(f"the policy was trained with action masks, and {env_name} has none")
+
+    def _rows(self, obs: Any, mask: Any) -> tuple[Rows, Shape]:
+        rows, batch = self.codec.rows(obs, mask)
+        if not self._masked or mask is not None:
+            return rows, batch
+        if not self.codec.mask_leaves:
+            raise ValueError(
+                "this policy was trained with action masks, and knows nothing of illegal actions: "
+                "pass mask=, such as info['action_mask']"
+            )
+        return np.concatenate([rows, self.codec.mask_in(rows)], axis=1), batch
 
     def _first_parameters(self, std: float, probs: Any, mean: Any, weights: Any) -> Floats:
         flat = self._random_parameters(np.random.default_rng([self._seed, 0]), output_gain=0.01)
@@ -96,7 +137,7 @@ class Policy(Network[_core.Policy]):
 
     def act(self, obs: Any, deterministic: bool = False, *, mask: Any = None) -> Any:
         """Sampled or most likely actions, within the bounds and in the environment's units."""
-        rows, batch = self.codec.rows(obs, mask)
+        rows, batch = self._rows(obs, mask)
         chosen = self.native.act(
             rows, None if switch("deterministic", deterministic) else self._seed
         )
@@ -106,23 +147,23 @@ class Policy(Network[_core.Policy]):
         """The probability of each discrete action. Several heads' are side by side."""
         if not self.codec.actions.categories:
             raise TypeError("probs() is for discrete actions; use log_prob() for continuous ones")
-        rows, batch = self.codec.rows(obs, mask)
+        rows, batch = self._rows(obs, mask)
         return self.native.probs(rows).reshape(*batch, self.codec.actions.logits)
 
     def log_prob(self, obs: Any, actions: Any, *, mask: Any = None) -> Floats:
         """log pi(a | s). A density is in the environment's units, before any clipping."""
-        rows, batch = self.codec.rows(obs, mask)
+        rows, batch = self._rows(obs, mask)
         return self.native.log_prob(rows, self.codec.actions.encode(actions, batch)).reshape(batch)
 
     def entropy(self, obs: Any, *, mask: Any = None) -> Floats:
-        rows, batch = self.codec.rows(obs, mask)
+        rows, batch = self._rows(obs, mask)
         return self.native.entropy(rows).reshape(batch)
 
     def grad_log_prob(
         self, obs: Any, actions: Any, weights: Any = None, *, mask: Any = None
     ) -> Floats:
         """sum_i weights[i] * grad log pi(a_i | s_i), in the order of `parameters`."""
-        rows, batch = self.codec.rows(obs, mask)
+        rows, batch = self._rows(obs, mask)
         taken = self.codec.actions.encode(actions, batch)
         weights = np.ones(batch) if weights is None else finite_floats("weights", weights, batch)
         return self.native.grad_log_prob(rows, taken, weights.ravel()).ravel()
@@ -163,7 +204,10 @@ def require_policy(policy: object) -> None:
 
 
 class Critic(Network[_core.Critic]):
-    """v(s), or q(s, a) with `of_actions`. With `scale_rewards`, it is in scaled units."""
+    """v(s), or q(s, a) with `of_actions`. It answers in the units of the rewards."""
+
+    reward_scale: Callable[[], float]
+    """What the rewards that it learns from are multiplied by."""
 
     def __init__(self, policy: Policy, hidden: Sequence[int], of_actions: bool, seed: int) -> None:
         self.codec = policy.codec
@@ -176,4 +220,4 @@ class Critic(Network[_core.Critic]):
     def __call__(self, obs: Any, actions: Any = None) -> Floats:
         rows, batch = self.codec.rows(obs)
         taken = None if actions is None else self.codec.actions.encode(actions, batch)
-        return self.native.values(rows, taken).reshape(batch)
+        return self.native.values(rows, taken).reshape(batch) / self.reward_scale()

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ import tomli_w
 
 from pgcore import checkpoint
 from pgcore._checks import check_seed, did_you_mean
-from pgcore._files import PathLike, atomic_write
+from pgcore._files import PathLike, atomic_write, claim_folder, lock
 from pgcore.config import ALGORITHMS, Config
 from pgcore.envs import LIBRARY_SUFFIXES
 from pgcore.trainer import Trainer
@@ -146,22 +145,11 @@ class MetricsLog:
         self._template = b""
         self._next_flush = 0.0
         try:
-            self._lock(path)
+            lock(self._file)
             self._header = self._cut_after(iteration)
         except BaseException:
             self._file.close()
             raise
-
-    def _lock(self, path: PathLike) -> None:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise OSError(f"another process is still writing {path}") from None
-            except OSError:  # some cluster file systems have no locks
-                pass
 
     def _cut_after(self, iteration: int) -> bytes:
         """Drops what was written after the checkpoint, half a row included. Returns the header."""
@@ -222,14 +210,7 @@ def new_folder(env: str, algo: str, path: PathLike | None = None) -> Path:
 
 
 def _claim(folder: Path) -> bool:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        return False
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        (folder / METRICS).touch(exist_ok=False)
-    except FileExistsError:  # another process got there first
-        return False
-    return True
+    return claim_folder(folder, METRICS)
 
 
 class Run:

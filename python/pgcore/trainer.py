@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
+
 from pgcore import _core
+from pgcore._attributes import fixed
 from pgcore._checks import check_seed, whole_number
 from pgcore._files import PathLike
 from pgcore._ranks import Ranks
 from pgcore.checkpoint import Init, Start, load_trainer, save_trainer
 from pgcore.checkpoint.policies import ARCHITECTURE
-from pgcore.config import TRPO, Config, GradientConfig, SearchConfig
+from pgcore.config import PRIORS, TRPO, Config, GradientConfig, SearchConfig
 from pgcore.envs import EnvLike, resolve
 from pgcore.envs.source import Source
 from pgcore.methods.base import Method, Metrics
@@ -22,19 +25,52 @@ from pgcore.methods.gradient import AdvantageFunction, GradientMethod
 from pgcore.methods.search import SearchMethod
 from pgcore.methods.trust_region import TrustRegionMethod
 from pgcore.policy import Critic, Policy
-from pgcore.presets import make_config
+from pgcore.presets import config_class, make_config
 
-Callback = Callable[["Trainer", Metrics], bool | None]
+Callback = Callable[["Trainer", Metrics], object]
 
 BYTES_FOR_EACH_WEIGHT = 28  # itself, its gradient, Adam's moments, and the copies that undo a step
-POLICY_SETTINGS = (*ARCHITECTURE, "init_std", "init_probs", "init_mean", "init_weights")
+LIVE_SETTINGS = (
+    *("steps", "lr", "critic_lr", "lr_schedule", "adam_epsilon", "max_grad_norm", "entropy_coef"),
+    *("gamma", "returns", "gae_lambda", "n_steps", "reward_rate_lr", "normalize_advantages"),
+    *("noise_correlation", "epochs", "critic_epochs", "clip"),
+    *("max_kl", "cg_iterations", "cg_damping", "line_search_steps"),
+    *("mutation_std", "crossover", "deterministic"),
+)
+"""Those that may change between iterations."""
 
 
-def _preset(
-    env: EnvLike, algo: str | None, start: Start | None, settings: Mapping[str, Any]
+def choose_config(
+    env: EnvLike,
+    algo: str | Config | None,
+    config: Config | None,
+    start: Start | None,
+    settings: Mapping[str, Any],
 ) -> Config:
-    inherited = start.settings(algo) if start else {}
-    return make_config(env if isinstance(env, str) else None, algo, inherited, settings)
+    """The preset for (env, algo), or a config in either argument, changed by `settings`."""
+    if isinstance(algo, Config):
+        if config is not None:
+            raise TypeError("there are two configs: give one, as algo or as config")
+        algo, config = None, algo
+    if config is None:
+        inherited = start.settings(algo) if start else {}
+        return make_config(env if isinstance(env, str) else None, algo, inherited, settings)
+    _require_config(config)
+    if algo is not None and config_class(algo).algo != config.algo:
+        raise ValueError(f"algo is {algo!r}, but the config is for {config.algo!r}")
+    return config.replace(**settings)
+
+
+def _require_config(config: object) -> None:
+    if not isinstance(config, Config) or not hasattr(config, "algo"):
+        raise TypeError(f"config must be an object such as pgcore.PPO(), not {config!r}")
+
+
+def _same(first: object, second: object) -> bool:
+    try:
+        return bool(first == second)
+    except ValueError:  # env_kwargs with another array
+        return False
 
 
 def _fit_num_envs(config: Config, source: Source) -> Config:
@@ -56,6 +92,8 @@ def _require_room(config: Config, source: Source) -> None:
     _core.require_room(float(weights * BYTES_FOR_EACH_WEIGHT))
 
 
+@fixed("policy", advice="assign policy.parameters, or start another trainer with init=")
+@fixed("env", "source", "seed", "advantage_fn", advice="start another trainer with init=")
 class Trainer:
     """Trains one policy on one environment. With no config, it takes PPO's preset.
 
@@ -77,9 +115,8 @@ class Trainer:
     ) -> None:
         start = None if init is None else Start(init)
         if config is None:
-            config = _preset(env, None, start, {})
-        if not isinstance(config, Config) or not hasattr(config, "algo"):
-            raise TypeError(f"config must be an object such as pgcore.PPO(), not {config!r}")
+            config = choose_config(env, None, None, start, {})
+        _require_config(config)
         self.ranks = Ranks(comm)
         self.seed = self.ranks.first(check_seed(seed)) if seed is None else check_seed(seed)
         self.advantage_fn = advantage_fn
@@ -87,12 +124,14 @@ class Trainer:
         config = start.fit(config) if start else config
         self.source = resolve(env, config.env_kwargs, config.async_envs)
         try:
-            self.config = _fit_num_envs(config, self.source)
-            if self.ranks.size > 1:
-                settings = self.config.model_dump(exclude={"env_kwargs"})
-                self.ranks.require_same(seed=self.seed, algorithm=config.algo, **settings)
+            self._situation = self.source.situation._replace(
+                advantage_fn=advantage_fn is not None, init=start is not None
+            )
+            self._config = _fit_num_envs(config.fitted(self._situation), self.source)
+            self._require_same_on_ranks()
             self.policy = self._make_policy(self.ranks.threads(threads), start)
             self.method = self._make_method(advantage_fn)
+            self.policy.masked = self.method.env.masked
             if start:
                 start.apply(self)
         except BaseException:
@@ -105,12 +144,40 @@ class Trainer:
         self._lock = threading.RLock()
         self._stepping = False
 
+    @property
+    def config(self) -> Config:
+        """The settings in force. Rates and coefficients may be changed by assigning another."""
+        return self._config
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        _require_config(config)
+        with self._lock:
+            old = self._config
+            if config.algo != old.algo:
+                raise ValueError(f"a trainer of {old.algo} cannot take a config of {config.algo}")
+            kept = [name for name, value in config if _same(value, getattr(old, name))]
+            config = config.suggesting(kept).fitted(self._situation)
+            for name, value in config:
+                if name not in LIVE_SETTINGS and not _same(value, getattr(old, name)):
+                    raise ValueError(
+                        f"{name} cannot change in a running trainer: start another with init="
+                    )
+            self.method.configure(config)
+            self._config = config
+
+    def _require_same_on_ranks(self) -> None:
+        if self.ranks.size > 1:
+            settings = self.config.model_dump(exclude={"env_kwargs"})
+            self.ranks.require_same(seed=self.seed, algorithm=self.config.algo, **settings)
+        self._agreed = self.config
+
     def _make_policy(self, threads: int | None, start: Start | None) -> Policy:
         source = self.source
         if start:
             start.codec.require_same(source.codec)
         _require_room(self.config, source)
-        settings = {name: getattr(self.config, name) for name in POLICY_SETTINGS}
+        settings = {name: getattr(self.config, name) for name in (*ARCHITECTURE, *PRIORS)}
         return Policy(
             source.observation_space,
             source.action_space,
@@ -147,6 +214,9 @@ class Trainer:
             self._stepping = True
             started = time.perf_counter()
             try:
+                if self.ranks.size > 1 and self.ranks.any(self.config is not self._agreed):
+                    self._require_same_on_ranks()
+                self.policy.masked = self.method.env.masked  # a resumed policy may not know
                 if self.iterations == 0:
                     self._warm_up()
                 tally = self.method.collect(self.iterations)
@@ -166,11 +236,17 @@ class Trainer:
         target = self.config.steps if steps is None else whole_number("steps", steps, 0, 2**63 - 1)
         if target > self.config.steps:
             self.config = self.config.replace(steps=target)
+        if self.steps >= target > 0:
+            warnings.warn(
+                f"steps is a total, and this trainer has taken {self.steps:,} already, so there is "
+                f"nothing to do; train(trainer.steps + {target}) trains for {target:,} more",
+                stacklevel=2,
+            )
         callbacks = list(callbacks)
-        while self.steps < target:
+        while self.steps < (self.config.steps if steps is None else target):
             metrics = self.step()
-            stops = [callback(self, metrics) for callback in callbacks]
-            if self.ranks.any(any(stops)):
+            answers = [callback(self, metrics) for callback in callbacks]
+            if self.ranks.any(any(answer is True or answer is np.True_ for answer in answers)):
                 break
         return self
 
@@ -188,6 +264,8 @@ class Trainer:
                     "train(steps=N) stretches the decay to N steps",
                     stacklevel=3,
                 )
+        else:
+            self.last_decay = 1.0
         return self.last_decay
 
     def _record(self, tally: _core.Tally, seconds: float) -> Metrics:
@@ -245,7 +323,7 @@ class Trainer:
 
 def train(
     env: EnvLike,
-    algo: str | None = None,
+    algo: str | Config | None = None,
     *,
     config: Config | None = None,
     seed: int | None = 0,
@@ -257,12 +335,7 @@ def train(
 ) -> Trainer:
     """Trains with the preset for (env, algo), or with `config`, changed by any `settings`."""
     start = None if init is None else Start(init)
-    if config is None:
-        config = _preset(env, algo, start, settings)
-    elif algo not in (None, config.algo):
-        raise ValueError(f"algo is {algo!r}, but the config is for {config.algo!r}")
-    else:
-        config = config.replace(**settings)
+    config = choose_config(env, algo, config, start, settings)
     trainer = Trainer(
         env, config, seed=seed, threads=threads, init=start, advantage_fn=advantage_fn
     )

@@ -18,14 +18,23 @@ from pydantic import ValidationError
 
 from pgcore import _core
 from pgcore._files import PathLike, atomic_write
+from pgcore.checkpoint import format_1
 from pgcore.checkpoint.header import FORMAT, VERSION, Header
-
-Arrays = dict[str, NDArray[Any]]
+from pgcore.checkpoint.spaces import Arrays
 
 MAX_HEADER_BYTES = 2**22
 MAX_ARRAYS = 2**13
 _HEADER = "header"
-_NEVER_NEGATIVE = ("_count", "_variance", "_square", "_steps", "_batches", "/age", "/passes")
+_NEVER_NEGATIVE = (
+    "_count",
+    "_variance",
+    "_square",
+    "_steps",
+    "_batches",
+    "_scale",
+    "/age",
+    "/passes",
+)
 
 
 class CheckpointError(ValueError):
@@ -80,6 +89,8 @@ class Archive:
         with blaming(name), _open_zip(file, name) as members:
             fields = _read_header(members, name)
             arrays = {key: _read_array(members, key, name) for key in _listed(members, fields)}
+            if fields.pop("version") == 1:
+                format_1.migrate(fields, arrays)
             return cls(Header.model_validate(fields), arrays, name)
 
     def corrupt(self, cause: str) -> CheckpointError:
@@ -143,13 +154,13 @@ def _read_header(members: zipfile.ZipFile, name: str) -> dict[str, Any]:
     fields = json.loads(_read_array(members, _HEADER, name).tobytes())
     if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
         raise CheckpointError(f"{name} is not a pgcore file: its header is another program's")
-    version = fields.pop("version")
+    version = fields["version"]
     if version > VERSION:
         raise CheckpointError(
             f"{name} is from a newer pgcore: its format is version {version}, and this one "
             f"reads up to {VERSION}; upgrade pgcore"
         )
-    if version < 1:
+    if version not in range(1, VERSION + 1):
         raise ValueError(f"there is no version {version}")
     return fields
 

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from pgcore.checkpoint.archive import Archive
-from pgcore.checkpoint.info import ARRAY_SETTINGS
 from pgcore.checkpoint.policies import ARCHITECTURE, archive_policy, checked_codec, restore_weights
-from pgcore.checkpoint.trainers import archive_trainer, check_critics, critics_of, uses_critic
+from pgcore.checkpoint.trainers import archive_trainer, check_critics, critics_of
 from pgcore.config import Config, GradientConfig
 from pgcore.policy import Policy
 from pgcore.presets import DEFAULT_ALGORITHM, config_class
@@ -65,7 +64,7 @@ class Start:
         needed = self.settings(config.algo)
         if "scale_rewards" in config.model_fields_set:  # a critic can learn new units
             needed.pop("scale_rewards", None)
-        if not uses_critic(config):
+        if not config.uses_critic:
             needed.pop("critic_hidden", None)
             needed.pop("scale_rewards", None)
         for name in sorted(needed.keys() & config.model_fields_set):
@@ -75,7 +74,8 @@ class Start:
                 raise ValueError(
                     f"{name} is {asked!r}, but init was trained with {saved!r}; leave {name} out"
                 )
-        return config.replace(**needed, **dict.fromkeys(ARRAY_SETTINGS))  # init takes their place
+        # Not the user's, so passed over where the run has no use for them.
+        return config.replace(**needed).suggesting(self.settings(config.algo))
 
     def apply(self, trainer: "Trainer") -> None:
         archive, estimator = self._archive, trainer.method.estimator
@@ -90,8 +90,6 @@ class Start:
             estimator.set_state(blank)
         for name, critic in critics_of(trainer).items():
             if name in self._critics:
-                flat = archive.take(f"{name}/parameters", np.float32, (critic.native.size,)).copy()
-                for array in critic.layers(flat)[-1]:  # to raw rewards, if this run has no scale
-                    if array is not None:
-                        array /= units
-                critic.parameters = flat
+                size = critic.native.size
+                critic.parameters = archive.take(f"{name}/parameters", np.float32, (size,))
+                critic.scale_outputs(1 / units)  # to raw rewards, if this run has no scale

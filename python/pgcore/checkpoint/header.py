@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pgcore.config import Activation, Fraction, NonNegative, Widths
 
 FORMAT = "pgcore"
-VERSION = 1
+VERSION = 2
 
 Counter = Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 Seed = Annotated[int, Field(ge=0, lt=2**64, strict=True)]
@@ -24,6 +24,7 @@ class PolicyRecord(Record):
     hidden: Widths
     activation: Activation
     score_actions: bool
+    masked: bool
     seed: Seed
     draws: Counter
 

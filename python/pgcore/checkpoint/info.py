@@ -13,10 +13,10 @@ from pgcore._files import PathLike
 from pgcore.checkpoint.archive import Archive, CheckpointError, blaming
 from pgcore.checkpoint.header import TrainerRecord
 from pgcore.config import Config
-from pgcore.envs import LIBRARY_SUFFIXES, NATIVE_ENVS, EnvLike
+from pgcore.envs import LIBRARY_SUFFIXES, NATIVE_ENVS, EnvLike, is_built_in
 from pgcore.presets import config_class
 
-ARRAY_SETTINGS = ("init_probs", "init_mean", "init_weights")
+ARRAY_SETTINGS = ("init_probs", "init_mean", "init_weights", "action_scale")
 MAX_KWARG_BYTES = 2**16
 MAX_PYTHON_ENVS = 4096
 MAX_PROCESSES = 64
@@ -81,12 +81,15 @@ def _safe_id(record: TrainerRecord, config: Config) -> str | None:
     env_id = record.env.id
     if env_id is None or ":" in env_id or env_id.endswith(LIBRARY_SUFFIXES):
         return None
-    if env_id in NATIVE_ENVS and record.env.native and not config.env_kwargs:
-        return env_id
+    if env_id in NATIVE_ENVS:
+        kwargs = dict.fromkeys([*record.env.kwargs, *record.env.unsaved_kwargs])
+        if record.env.native != is_built_in(env_id, kwargs):
+            return None  # the id means another environment here than it did there
+        if record.env.native:
+            return env_id
     most = MAX_PROCESSES if config.async_envs else MAX_PYTHON_ENVS
-    if env_id in gymnasium.registry:
-        return env_id if getattr(config, "num_envs", 1) <= most else None
-    return env_id if env_id in NATIVE_ENVS else None
+    known = env_id in gymnasium.registry
+    return env_id if known and getattr(config, "num_envs", 1) <= most else None
 
 
 def summarize(archive: Archive) -> Info:
@@ -100,6 +103,7 @@ def summarize(archive: Archive) -> Info:
             name: None if array is None else array.tolist() for name, array in long.items()
         }
         config = config_class(record.algo)(**settings, env_kwargs=kwargs)
+        config = config.suggesting(settings)
     return Info(
         path=archive.name,
         seed=record.seed,

@@ -21,6 +21,7 @@ def archive_policy(policy: Policy) -> Archive:
     record = PolicyRecord(
         observation_space=describe_space(policy.observation_space, "observation_space", arrays),
         action_space=describe_space(policy.action_space, "action_space", arrays),
+        masked=policy.masked,
         seed=policy._seed,
         draws=policy.native.draws,
         **{name: getattr(policy, name) for name in ARCHITECTURE},
@@ -43,12 +44,17 @@ def checked_codec(archive: Archive) -> Codec:
 
 
 def restore_weights(archive: Archive, policy: Policy) -> None:
-    """Gives `policy` the saved parameters and observation statistics."""
-    policy.native.set_state(archive.take_like("policy", policy.native.get_state()))
+    """Gives `policy` the saved parameters and the scaling of observations and actions."""
+    state = archive.take_like("policy", policy.native.get_state())
+    if not state["action_scale"].all():
+        raise archive.corrupt("policy/action_scale is zero")
+    policy.native.set_state(state)
 
 
 def restore_policy(archive: Archive, policy: Policy) -> None:
     restore_weights(archive, policy)
+    with blaming(archive.name):
+        policy.masked = archive.header.policy.masked
     policy._seed, policy.native.draws = archive.header.policy.seed, archive.header.policy.draws
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from pgcore._checks import whole_number
 from pgcore._spaces import MAX_WIDTH
-from pgcore.checkpoint.archive import Arrays
+
+Arrays = dict[str, NDArray[Any]]
 
 
 def describe_space(space: spaces.Space[Any], place: str, arrays: Arrays) -> dict[str, Any]:

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from pgcore import _core
 from pgcore._files import PathLike
 from pgcore._spaces import Codec
-from pgcore.checkpoint.archive import Archive, Arrays, CheckpointError, blaming, prefixed
+from pgcore.checkpoint.archive import Archive, CheckpointError, blaming, prefixed
 from pgcore.checkpoint.header import EnvRecord, Header, Progress, TrainerRecord
 from pgcore.checkpoint.info import ARRAY_SETTINGS, summarize, survives_json
 from pgcore.checkpoint.policies import ARCHITECTURE, archive_policy, checked_codec, restore_policy
-from pgcore.config import BootstrapConfig, Config, Genetic, GradientConfig
+from pgcore.checkpoint.spaces import Arrays
+from pgcore.config import Config, Genetic, GradientConfig
 from pgcore.envs import EnvLike
-from pgcore.envs.source import Source
-from pgcore.envs.vector import VectorSource
 from pgcore.methods.gradient import AdvantageFunction
 from pgcore.policy import Critic
 
@@ -35,26 +34,18 @@ def critics_of(trainer: "Trainer") -> dict[Any, Critic]:
     return {name: critic for name, critic in both.items() if critic is not None}
 
 
-def uses_critic(config: Config) -> bool:
-    return isinstance(config, BootstrapConfig) or getattr(config, "baseline", None) == "value"
-
-
 def _is_per_env(key: str, array: NDArray[Any]) -> bool:
     return array.ndim == 2 and key.startswith(("env/", "collector/", "estimator/"))
-
-
-def _compiled_params(source: Source) -> NDArray[np.float64] | None:
-    return getattr(source.inner if isinstance(source, VectorSource) else source, "params", None)
 
 
 def archive_trainer(trainer: "Trainer") -> Archive:
     """This process's state. Under MPI it has the rows of this rank's environments only."""
     policy = archive_policy(trainer.policy)
     arrays, config, critics = policy.arrays, trainer.config, critics_of(trainer)
-    arrays |= {f"{name}/parameters": critic.parameters for name, critic in critics.items()}
+    arrays |= {f"{name}/parameters": critic.native.parameters for name, critic in critics.items()}
     for name, part in trainer.method.parts().items():
         arrays |= prefixed(name, part.get_state())
-    if (params := _compiled_params(trainer.source)) is not None:
+    if (params := trainer.source.params) is not None:
         arrays[_PARAMS] = params.copy()
     for name in ARRAY_SETTINGS:
         if (values := getattr(config, name)) is not None:
@@ -132,7 +123,7 @@ def _check_sizes(archive: Archive, record: TrainerRecord, config: Config) -> Non
     if isinstance(config, GradientConfig):
         fits["num_envs"] = config.num_envs == rows("collector/age")
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
-        fits["critic_hidden"] = not uses_critic(config) or record.critics.get("critic") == hidden
+        fits["critic_hidden"] = not config.uses_critic or record.critics.get("critic") == hidden
     if isinstance(config, Genetic):
         fits["population"] = config.elite_fraction * config.population <= rows("search/parents") + 1
     for name, fit in fits.items():
@@ -192,7 +183,7 @@ def _restore(archive: Archive, record: TrainerRecord, trainer: "Trainer") -> Non
     if not exact and progress.iterations:  # the run's own seed would replay its first episodes
         entropy = np.random.SeedSequence([trainer.seed, 4, progress.iterations])
         method.collector.seed(int(entropy.generate_state(1, np.uint64)[0]) >> 1, method.first_env)
-    params = _compiled_params(trainer.source) if exact else None
+    params = trainer.source.params if exact else None
     num_envs = int(trainer.ranks.total(method.env.num_envs)[0])
     own = slice(method.first_env, method.first_env + method.env.num_envs)
     same_count = np.shape(archive.arrays.get("collector/age", ()))[:1] == (num_envs,)

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 from pgcore import exact, runs
-from pgcore.callbacks import reported_objective
 from pgcore.checkpoint import Info
 from pgcore.cli import flags
 from pgcore.cli.saved import add_saved_policy
 from pgcore.cli.scores import score_line
 from pgcore.config import Objective
-from pgcore.evaluation import evaluate
+from pgcore.evaluation import evaluate, reported_objective
 from pgcore.policy import Policy
 
 
@@ -66,7 +65,9 @@ def _task(info: Info, args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
         env, kwargs = info.environment(env, kwargs)
     if same_env and info.config is not None:
         task["max_episode_steps"] = info.config.max_episode_steps
-        if args.objective is None or args.objective.startswith("average"):
+        if args.objective is None:
             task |= reported_objective(info.config)
+        elif args.objective == "average-value":
+            task["gamma"] = dict(info.config)["gamma"]
     task |= {name: value for name in task if (value := getattr(args, name)) is not None}
     return env, task | {"env_kwargs": kwargs, "deterministic": args.deterministic}

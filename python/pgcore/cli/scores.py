@@ -15,7 +15,8 @@ def score_line(
     if objective.startswith("average"):
         name = objective.replace("-", " ")
     low, high = result.ci
+    spread = "all equal" if result.all_equal else f"95% interval {low:.5g} to {high:.5g}"
     return (
-        f"{name} {result.mean:.5g} (95% interval {low:.5g} to {high:.5g}) over "
+        f"{name} {result.mean:.5g} ({spread}) over "
         f"{len(result.returns)} episodes, {'most likely' if deterministic else 'sampled'} actions"
     )

@@ -11,6 +11,7 @@ from pgcore.cli.errors import describe
 from pgcore.cli.options import Options, remember
 from pgcore.cli.scores import default_episodes, score_line
 from pgcore.cli.signals import StopSignals
+from pgcore.evaluation import reported_objective
 from pgcore.methods.base import Metrics
 from pgcore.trainer import Callback, Trainer
 
@@ -144,7 +145,7 @@ def _summarize(
                 final = callbacks.Evaluate(
                     episodes=evaluation.episodes, deterministic=deterministic, seed=1
                 )
-                objective = callbacks.reported_objective(trainer.config)
+                objective = reported_objective(trainer.config)
                 print(score_line(final.measure(trainer), deterministic, **objective))
     finally:
         print(f"run folder: {run.folder}")

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import gymnasium
 
 from pgcore.envs.classic import CLASSIC_CONTROL
+from pgcore.envs.registry import is_stock
 from pgcore.envs.source import Source
 from pgcore.envs.toy import TOY_ENVS
 from pgcore.envs.vector import NativeVectorEnv, VectorSource
@@ -22,18 +23,24 @@ NATIVE_ENVS: dict[str, Callable[..., Source]] = {**CLASSIC_CONTROL, **TOY_ENVS}
 LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
 
+def is_built_in(env: object, env_kwargs: Mapping[str, Any] | None = None) -> bool:
+    """An id that pgcore implements runs natively, unless the user has registered it anew or
+    gives it arguments that only Gymnasium's version knows."""
+    if not (isinstance(env, str) and env in NATIVE_ENVS and is_stock(env)):
+        return False
+    if not env_kwargs or env not in gymnasium.registry:
+        return True
+    return env_kwargs.keys() <= inspect.signature(NATIVE_ENVS[env]).parameters.keys()
+
+
 def resolve(
     env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool = False
 ) -> Source:
-    """An id that pgcore implements runs natively, unless it has arguments only Gymnasium knows."""
     kwargs = dict(env_kwargs or {})
-    if isinstance(env, str) and env in NATIVE_ENVS:
-        make = NATIVE_ENVS[env]
-        known = not kwargs or kwargs.keys() <= inspect.signature(make).parameters.keys()
-        if known or env not in gymnasium.registry:
-            source = make(**kwargs)
-            source.env_id = env
-            return source
+    if isinstance(env, str) and is_built_in(env, kwargs):
+        source = NATIVE_ENVS[env](**kwargs)
+        source.env_id = env
+        return source
     if isinstance(env, os.PathLike) or (isinstance(env, str) and env.endswith(LIBRARY_SUFFIXES)):
         from pgcore.compiled import load_library
 

@@ -4,16 +4,21 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
 
 from pgcore import _core
+from pgcore._attributes import fixed
 from pgcore._checks import whole_number
 from pgcore._spaces import Codec
+from pgcore.config import Situation
 
 EPISODE_CAP = 10_000
 
 
+@fixed("observation_space", "action_space", "time_limit", advice="make another")
 class Source(ABC):
     """A recipe for a batch of environments."""
 
@@ -37,6 +42,15 @@ class Source(ABC):
         self.time_limit = time_limit
         self.codec = Codec(observation_space, action_space)
 
+    @property
+    def situation(self) -> Situation:
+        return Situation(bool(self.codec.actions.low), self.codec.obs.dense > 0, self.native)
+
+    @property
+    def params(self) -> NDArray[np.float64] | None:
+        """A live view of a compiled environment's parameters."""
+        return None
+
     @abstractmethod
     def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
         """New environments. A native source cuts them into blocks of `block_size`, if not 0."""
@@ -54,12 +68,12 @@ class Source(ABC):
 
     def count(self, num_envs: int | None, default: int) -> int:
         """How many environments to open, where `num_envs` is what the user asked for."""
-        fixed = self.fixed_num_envs
+        given = self.fixed_num_envs
         if num_envs is None:
-            return fixed or default
-        if fixed not in (None, num_envs):
+            return given or default
+        if given not in (None, num_envs):
             raise ValueError(
-                f"num_envs is {num_envs}, but {self.name} is an object with {fixed}; pass a "
+                f"num_envs is {num_envs}, but {self.name} is an object with {given}; pass a "
                 "factory (a function that makes one environment) or an id to choose the number"
             )
         return whole_number("num_envs", num_envs, 1, 2**24)

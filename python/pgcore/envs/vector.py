@@ -9,11 +9,13 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from pgcore import _core
+from pgcore._attributes import fixed, snapshot
 from pgcore._checks import check_seed, finite_floats
 from pgcore._spaces import Rows
 from pgcore.envs.source import Source, TimeLimit
 
 
+@fixed("source", "num_envs", "time_limit", advice="make another")
 class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     """Environments in the core, with next-step autoreset. Every step returns new arrays."""
 
@@ -36,7 +38,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         self._codec = source.codec
         self._plain = len(source.observation_space.shape or ()) == 1 and source.codec.obs.flat
         self._masked = self.native.masked
-        self.needs_reset = True
+        self._needs_reset = True
+        self._state_assigned = self._obs_stale = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -51,16 +54,17 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             self.collector.seed(seed, 0)
         self.collector.set_state({"must_restart": np.ones(1)})
         rows = self._stepper.reset()
-        self.needs_reset = False
+        self._needs_reset = self._state_assigned = self._obs_stale = False
         return self._observe(rows)
 
     def step(
         self, actions: Any
     ) -> tuple[Any, NDArray[np.float64], NDArray[np.bool_], NDArray[np.bool_], dict[str, Any]]:
-        if self.needs_reset:
+        if self._needs_reset:
             raise ResetNeeded("call reset() before step(), and again after a pgcore.rollout()")
         taken = self._codec.actions.encode(actions, (self.num_envs,))
         rows, rewards, terminated, truncated = self._stepper.step(taken, self.time_limit)
+        self._obs_stale = False
         obs, info = self._observe(rows)
         return obs, rewards, terminated, truncated, info
 
@@ -73,15 +77,43 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
 
     @property
     def state(self) -> NDArray[Any]:
-        """A copy of the environments' internal state, one row each. It can be assigned."""
-        return self.native.get_state()["state"]
+        """A read-only copy of the internal state, one row each. It can be assigned whole."""
+        state = self.native.get_state()["state"]
+        if not self._needs_reset:  # the core has already started the episodes that follow endings
+            stepper = self._stepper.get_state()
+            state = np.where(stepper["active"], state, stepper["final_state"])
+        return snapshot(state)
 
     @state.setter
     def state(self, state: Any) -> None:
-        finite_floats("state", state, self.state.shape)
-        self.native.set_state({"state": state})
-        if not self.needs_reset:  # so that a rollout starts from here
-            self.collector.set_state({"must_restart": np.zeros(1)})
+        shown, before = self.state, self.native.get_state()["state"]
+        finite_floats("state", state, shown.shape)
+        # An ended episode whose row is left as it was is still followed by a new one.
+        unchanged = (np.asarray(state, shown.dtype) == shown).all(axis=1, keepdims=True)
+        self.native.set_state({"state": np.where(unchanged, before, state)})
+        try:
+            self._stepper.observe()
+        except ValueError:
+            self.native.set_state({"state": before})
+            raise
+        if not self._needs_reset:
+            self._stepper.set_state({"final_state": np.where(unchanged, shown, state)})
+        self._state_assigned = True
+        self._obs_stale |= self.source.params is not None and not unchanged.all()
+
+    def begin_rollout(self) -> None:
+        """After an assignment, episodes begin anew from the state that is there."""
+        if self._obs_stale:
+            raise ValueError(
+                f"only reset and step write the observations of {self.source.name}, so a rollout "
+                "cannot start from an assigned state: step once by hand first, or let reset read "
+                "the state from params"
+            )
+        if self._state_assigned:
+            zeros = np.zeros((self.num_envs, 1))
+            self.native.set_state({"age": zeros})
+            self.collector.set_state({"age": zeros, "return": zeros, "must_restart": np.zeros(1)})
+        self._needs_reset, self._state_assigned = True, False
 
     def __repr__(self) -> str:
         return f"NativeVectorEnv({self.source.name}, num_envs={self.num_envs})"
@@ -95,6 +127,10 @@ class VectorSource(Source):
         super().__init__(inner.name, inner.observation_space, inner.action_space, envs.time_limit)
         self.env_id = inner.env_id
         self.fixed_num_envs = envs.num_envs
+
+    @property
+    def params(self) -> NDArray[np.float64] | None:
+        return self.inner.params
 
     def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
         return self.inner.open(num_envs, block_size)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from pgcore import _core
+from pgcore.config import Config
 from pgcore.envs.source import TimeLimit
 from pgcore.policy import Critic, Policy
 
@@ -29,6 +30,10 @@ class Method(ABC):
     limit: TimeLimit
     first_env = 0
     """The global index of this process's first environment."""
+
+    @abstractmethod
+    def configure(self, config: Config) -> None:
+        """Takes on the settings that may change between iterations."""
 
     @abstractmethod
     def collect(self, iteration: int) -> _core.Tally: ...

@@ -9,7 +9,7 @@ from pgcore._checks import finite_floats
 from pgcore._network import Floats
 from pgcore._ranks import Ranks
 from pgcore.batch import Batch, read_batch
-from pgcore.config import PPO, TRPO, ActorCritic, BootstrapConfig, GradientConfig, Reinforce
+from pgcore.config import PPO, TRPO, ActorCritic, BootstrapConfig, Config, GradientConfig, Reinforce
 from pgcore.envs.source import Source, TimeLimit
 from pgcore.methods.base import Method, Metrics, Stateful
 from pgcore.policy import Critic, Policy
@@ -30,6 +30,8 @@ def _return_and_baseline(config: GradientConfig) -> dict[str, Any]:
 
 
 class GradientMethod(Method):
+    config: GradientConfig
+
     def __init__(
         self,
         config: GradientConfig,
@@ -39,29 +41,53 @@ class GradientMethod(Method):
         ranks: Ranks,
         advantage_fn: AdvantageFunction | None = None,
     ) -> None:
-        self.config = config
         self.policy = policy
         self._name = source.name
+        self._seed = seed
         self._advantage_fn = advantage_fn
         self._continuing = config.objective.startswith("average")
-        own = ranks.share(config.num_envs)
+        self._own = own = ranks.share(config.num_envs)
         self.first_env = own.start
         self.env = source.open(len(own))
         self.collector = _core.Collector(self.env)
         self.collector.reserve(config.num_steps or 0)
         self.collector.seed(seed, own.start)
         self.limit = TimeLimit(source, config.max_episode_steps, config.num_steps is None)
-        self._plan = self._make_plan(own)
-        self.estimator = self._make_estimator(seed, ranks)
-        self.learner = self._make_learner(seed)
+        self.estimator = self._make_estimator(config, ranks)
+        self.learner = _core.Learner(self.estimator, adam=config.optimizer == "adam")
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        assert isinstance(config, GradientConfig)
+        self.config = config
+        self._plan = self._make_plan(self._own)
         self._critic_lr = config.lr if config.critic_lr is None else config.critic_lr
+        self.estimator.configure(
+            gamma=config.gamma,
+            discount_steps=config.objective == "start-value",
+            differential=self._continuing,
+            reward_rate_lr=config.reward_rate_lr,
+            objective_scale=1 / (1 - config.gamma) if config.objective == "average-value" else 1,
+            scale_rewards=config.scale_rewards,
+            normalize=config.normalize_advantages,
+            **_return_and_baseline(config),
+        )
+        epochs = config.epochs if isinstance(config, PPO) else 1
+        self.learner.configure(
+            epochs=0 if isinstance(config, TRPO) else epochs,
+            critic_epochs=epochs if config.critic_epochs is None else config.critic_epochs,
+            minibatch_size=config.minibatch_size if isinstance(config, PPO | TRPO) else 0,
+            clip=config.clip if isinstance(config, PPO) else 0,
+            entropy_coef=config.entropy_coef,
+            adam_epsilon=config.adam_epsilon,
+            max_grad_norm=config.max_grad_norm,
+            seed=self._seed,
+        )
 
     def _make_plan(self, own: range) -> _core.Plan:
         config = self.config
         each, extra = divmod(config.episodes or 0, config.num_envs)
         user_reads = self._advantage_fn is not None
-        bootstraps = _core.TRUNCATED if isinstance(config, BootstrapConfig) else 0
-        uses_critic = bootstraps or (isinstance(config, Reinforce) and config.baseline == "value")
         return _core.Plan(
             steps=config.num_steps or 0,
             episodes=each * len(own) + len(range(own.start, min(own.stop, extra))),
@@ -70,49 +96,26 @@ class GradientMethod(Method):
             noise_correlation=config.noise_correlation,
             keep_log_probs=user_reads or isinstance(config, PPO),
             keep_final=user_reads * _core.TERMINATED
-            | bool(user_reads or uses_critic) * _core.TRUNCATED,
+            | (user_reads or config.uses_critic) * _core.TRUNCATED,
             keep_episodes=user_reads,
         )
 
-    def _make_estimator(self, seed: int, ranks: Ranks) -> _core.Estimator:
-        config = self.config
-        rule = _return_and_baseline(config)
+    def _make_estimator(self, config: GradientConfig, ranks: Ranks) -> _core.Estimator:
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
-        if rule.get("bootstrap") or rule["baseline"] == "value":
-            self.critic = Critic(self.policy, hidden, of_actions=False, seed=seed)
+        if config.uses_critic:
+            self.critic = Critic(self.policy, hidden, of_actions=False, seed=self._seed)
         if isinstance(config, ActorCritic) and config.critic != "v":
-            self.q_critic = Critic(self.policy, hidden, of_actions=True, seed=seed)
-        return _core.Estimator(
+            self.q_critic = Critic(self.policy, hidden, of_actions=True, seed=self._seed)
+        estimator = _core.Estimator(
             self.policy.native,
             self.collector,
             self.critic.native if self.critic else None,
             self.q_critic.native if self.q_critic else None,
-            gamma=config.gamma,
-            discount_steps=config.objective == "start-value",
-            differential=self._continuing,
-            reward_rate_lr=config.reward_rate_lr,
-            objective_scale=1 / (1 - config.gamma) if config.objective == "average-value" else 1,
-            scale_rewards=config.scale_rewards,
-            normalize=config.normalize_advantages,
-            all_reduce=ranks.all_reduce,
-            **rule,
+            ranks.all_reduce,
         )
-
-    def _make_learner(self, seed: int) -> _core.Learner:
-        config = self.config
-        epochs = config.epochs if isinstance(config, PPO) else 1
-        return _core.Learner(
-            self.estimator,
-            epochs=0 if isinstance(config, TRPO) else epochs,
-            critic_epochs=epochs if config.critic_epochs is None else config.critic_epochs,
-            minibatch_size=config.minibatch_size if isinstance(config, PPO | TRPO) else 0,
-            clip=config.clip if isinstance(config, PPO) else 0,
-            entropy_coef=config.entropy_coef,
-            adam=config.optimizer == "adam",
-            adam_epsilon=config.adam_epsilon,
-            max_grad_norm=config.max_grad_norm,
-            seed=seed,
-        )
+        for critic in filter(None, (self.critic, self.q_critic)):
+            critic.reward_scale = lambda: estimator.reward_scale
+        return estimator
 
     def parts(self) -> dict[str, Stateful]:
         return super().parts() | {"learner": self.learner}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pgcore import _core
 from pgcore._checks import finite_floats
 from pgcore._network import Floats
-from pgcore.config import Genetic, SearchConfig
+from pgcore.config import Config, Genetic, SearchConfig
 from pgcore.envs.source import Source, TimeLimit
 from pgcore.methods.base import Method, Metrics, Stateful
 from pgcore.policy import Policy
@@ -27,7 +27,6 @@ class SearchMethod(Method):
     """
 
     def __init__(self, config: SearchConfig, policy: Policy, source: Source, seed: int) -> None:
-        self.config = config
         self.policy = policy
         self._seed = seed
         _core.require_room(4.0 * 4 * config.population * policy.native.size)
@@ -40,19 +39,24 @@ class SearchMethod(Method):
         self.collector.seed(seed, 0)
         self.estimator = _core.Estimator(policy.native, self.collector)
         self.limit = TimeLimit(source, config.max_episode_steps, whole_episodes=True)
+        share = config.elite_fraction if isinstance(config, Genetic) else 0
+        parents = min(max(1, math.ceil(share * config.population)), config.population - 1)
+        self._parents = np.tile(policy.native.parameters, (parents, 1))
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        assert isinstance(config, SearchConfig)
+        self.config = config
         self._plan = _core.Plan(
             episodes=config.episodes,
             per_block=True,
             time_limit=self.limit.steps,
             deterministic=config.deterministic,
             discount=config.gamma,
-            keep_steps=False,
+            keep_steps=config.normalize_obs,
             keep_log_probs=False,
             keep_final=0,
         )
-        share = config.elite_fraction if isinstance(config, Genetic) else 0
-        parents = min(max(1, math.ceil(share * config.population)), config.population - 1)
-        self._parents = np.tile(policy.parameters, (parents, 1))
 
     def _breed(self, rng: np.random.Generator) -> Floats:
         parents = self._parents
@@ -80,6 +84,8 @@ class SearchMethod(Method):
         best = np.argsort(self._scores, kind="stable")[::-1][: len(self._parents)]
         self._parents = self._members[best]
         self.policy.parameters = self._parents[0]
+        if self.config.normalize_obs:  # the warm-up alone could miss a rare feature
+            self.estimator.observe()
         return {"best_score": float(self._scores[best[0]])}
 
     def parts(self) -> dict[str, Stateful]:

@@ -47,7 +47,7 @@ class TrustRegionMethod(GradientMethod):
         )
         # The damped Fisher matrix takes the direction to about the gradient.
         curvature = _dot(direction, gradient)
-        start = self.policy.parameters
+        start = self.policy.native.parameters
         accepted, kl, share = start, 0.0, 0.0
         for attempt in range(config.line_search_steps if curvature > 0 else 0):
             size = BACKTRACK**attempt * math.sqrt(2 * config.max_kl / curvature)
