@@ -20,7 +20,7 @@ BATCH_SIZES = ("num_steps", "episodes", "min_steps")
 PRIORS = ("init_std", "init_probs", "init_mean", "init_weights", "action_scale")
 """They shape a new policy, and nothing after that."""
 
-_FOREIGN_NAMES = {  # Stable-Baselines3's and CleanRL's
+FOREIGN_NAMES = {  # Stable-Baselines3's and CleanRL's
     "learning_rate": "lr",
     "total_timesteps": "steps",
     "clip_range": "clip",
@@ -47,8 +47,8 @@ _ROLLOUT_LENGTH = "n_steps is the n of n-step returns, and a rollout's length is
 
 def setting_hint(name: str, known: Iterable[str]) -> str:
     """What to append to a message about an unknown setting."""
-    if name in _FOREIGN_NAMES:
-        return f"; pgcore has {_FOREIGN_NAMES[name]!r} for that"
+    if name in FOREIGN_NAMES:
+        return f"; pgcore has {FOREIGN_NAMES[name]!r} for that"
     return did_you_mean(name, known)
 
 

@@ -1,6 +1,7 @@
 """The variance and bias of a gradient estimator, measured through the code that trains."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,7 @@ from pgcore.trainer import Trainer, choose_config
 
 _PRIMING_BATCHES = 100
 _BURN_IN = 200
-UPDATE_SETTINGS = {
+_UPDATE_SETTINGS = {
     *("steps", "optimizer", "lr", "critic_lr", "lr_schedule", "adam_epsilon", "max_grad_norm"),
     *("epochs", "critic_epochs", "minibatch_size", "clip"),
     *("max_kl", "cg_iterations", "cg_damping", "line_search_steps"),
@@ -98,8 +99,7 @@ def measure_estimator(
         settings["critic_hidden"] = ()
         policy = _without_critics(policy)
     start = None if policy is None else Start(policy)
-    if idle := sorted(settings.keys() & UPDATE_SETTINGS):
-        raise ValueError(f"{idle[0]} would have no effect, because nothing learns; leave it out")
+    require_no_update_settings(settings)
     config = choose_config(env, algo or (None if config else "reinforce"), config, start, settings)
     if not isinstance(config, GradientConfig):
         raise ValueError(f"{config.algo} has no gradient estimator to measure")
@@ -126,6 +126,11 @@ def measure_estimator(
         if not config.normalize_advantages:  # which leaves them no units
             rows /= draws.method.estimator.reward_scale
     return Measurement(rows, target, reason, steps / estimates)
+
+
+def require_no_update_settings(names: Iterable[str]) -> None:
+    if idle := sorted(_UPDATE_SETTINGS.intersection(names)):
+        raise ValueError(f"{idle[0]} would have no effect, because nothing learns; leave it out")
 
 
 def _without_critics(init: "Init | None") -> "Init | None":

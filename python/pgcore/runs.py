@@ -1,22 +1,21 @@
 """Run folders, and the TOML files that describe a run."""
 
 import itertools
-import os
 import re
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import tomli_w
 
 from pgcore import checkpoint
-from pgcore._checks import check_seed, did_you_mean
-from pgcore._files import PathLike, atomic_write, claim_folder, lock
-from pgcore.config import ALGORITHMS, Config
+from pgcore._checks import check_seed
+from pgcore._files import PathLike, atomic_write, claim_folder
+from pgcore.checkpoint.format_1 import migrate_settings
+from pgcore.config import ALGORITHMS, Config, setting_hint
 from pgcore.envs import LIBRARY_SUFFIXES
+from pgcore.metrics_log import CsvLog, MetricsLog
 from pgcore.trainer import Trainer
 
 CONFIG = "config.toml"
@@ -27,7 +26,9 @@ EVALUATIONS = "evaluations.csv"
 OPTIONS = "options.toml"
 
 MAX_TOML_BYTES = 2**22
-_COUNTS = ("iteration", "steps", "episodes")
+_FORMAT = 2
+# A run's own file from before there was a `format` has all of these, and `preset = false`.
+_FORMAT_1_KEYS = {"steps", "hidden", "score_actions", "init_std", "env_kwargs", "async_envs"}
 _OPTIONAL_SETTINGS = {
     name
     for cls in ALGORITHMS.values()
@@ -66,14 +67,17 @@ class Recipe:
     algo: str | None = None
     seed: int | None = None
     preset: bool = True
+    init: str | None = None
+    """What the run began from. It is only a record: the file may have changed since."""
+    may_have_unused: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
 
 
 def read_config(path: PathLike) -> Recipe:
     """Reads a user's config file, or a run's. The word "none" clears an optional setting."""
     table = read_toml(path)
-    own = {}
-    kinds = {"env": str, "algo": str, "seed": int, "preset": bool}
+    own: dict[str, Any] = {}
+    kinds = {"env": str, "algo": str, "seed": int, "preset": bool, "init": str, "format": int}
     wanted = {str: "a name in quotes", int: "a whole number", bool: "true or false"}
     for key in kinds.keys() & table.keys():
         own[key] = table.pop(key)
@@ -82,23 +86,30 @@ def read_config(path: PathLike) -> Recipe:
     known = {*kinds, *(name for cls in ALGORITHMS.values() for name in cls.model_fields)}
     for key, value in table.items():
         if key not in known:
-            problem = f"there is no setting {key!r}{did_you_mean(key, known)}"
+            problem = f"there is no setting {key!r}{setting_hint(key, known)}"
             if isinstance(value, dict):
                 problem = f"settings go at the top, and [env_kwargs] is the only table, not [{key}]"
             raise ValueError(f"{path}: {problem}")
     check_seed(own.get("seed", 0))
     cleared = {name: None for name in _OPTIONAL_SETTINGS if table.get(name) == "none"}
+    version = own.pop("format", None)
+    if version not in (None, _FORMAT):
+        raise ValueError(f"{path} has format {version}, and this pgcore reads {_FORMAT}")
+    if version is None and own.get("preset") is False and table.keys() >= _FORMAT_1_KEYS:
+        table, own["may_have_unused"] = migrate_settings(table), True
     return Recipe(**own, settings=table | cleared)
 
 
-def write_config(path: PathLike, env: str, config: Config, seed: int) -> None:
+def write_config(path: PathLike, env: str, config: Config, seed: int, init: str | None) -> None:
     """Writes every setting, so that `pgcore train --config` repeats the run."""
     settings = config.model_dump(exclude_none=True)
     # An argument that TOML cannot hold, such as None, becomes a comment.
     unfit = [key for key, value in config.env_kwargs.items() if not _fits_toml(value)]
     for key in unfit:
         del settings["env_kwargs"][key]
-    top = {"env": env, "algo": config.algo, "seed": seed, "preset": False}
+    top = {"format": _FORMAT, "env": env, "algo": config.algo, "seed": seed, "preset": False}
+    if init is not None:
+        top["init"] = init
     notes = "".join(f"# {key!r} = {config.env_kwargs[key]!r}\n" for key in unfit)
     with atomic_write(path) as file:
         file.write((tomli_w.dumps(top | settings) + notes).encode())
@@ -133,67 +144,10 @@ def saved_file(path: PathLike, best: bool = False) -> Path:
     file = path / (BEST if best else CHECKPOINT)
     if not file.exists():
         reason = "it was trained without --keep-best" if best else "it is not a run folder"
+        if not best and (path / METRICS).exists():
+            reason = "its run ended before the first save, so start that again in an empty folder"
         raise FileNotFoundError(f"{path} has no {file.name}: {reason}")
     return file
-
-
-class MetricsLog:
-    """A callback that appends a CSV row for each call. Rows past `iteration` are dropped first."""
-
-    def __init__(self, path: PathLike, iteration: int = 0) -> None:
-        self._file = Path(path).open("a+b")  # noqa: SIM115
-        self._template = b""
-        self._next_flush = 0.0
-        try:
-            lock(self._file)
-            self._header = self._cut_after(iteration)
-        except BaseException:
-            self._file.close()
-            raise
-
-    def _cut_after(self, iteration: int) -> bytes:
-        """Drops what was written after the checkpoint, half a row included. Returns the header."""
-        self._file.seek(0)
-        header = self._file.readline()
-        if not header.endswith(b"\n"):
-            header = b""
-        kept = len(header)
-        for number, row in enumerate(self._file, start=2):
-            first = row.partition(b",")[0]
-            if not row.endswith(b"\n") or (first.isdigit() and int(first) > iteration):
-                break
-            if not first.isdigit():
-                raise ValueError(f"line {number} of {self._file.name} starts with no iteration")
-            kept += len(row)
-        self._file.truncate(kept)
-        self._file.seek(kept)
-        return header
-
-    def __call__(self, trainer: Trainer, metrics: Mapping[str, float]) -> None:
-        if not self._template:
-            self._start(metrics)
-        self._file.write(self._template % self._values(metrics))
-        if trainer.seconds >= self._next_flush:
-            self._next_flush = trainer.seconds + 1
-            self._file.flush()
-
-    def _start(self, metrics: Mapping[str, float]) -> None:
-        columns = (
-            self._header.decode("utf-8-sig").strip().split(",") if self._header else [*metrics]
-        )
-        if not set(columns) <= metrics.keys():
-            raise ValueError(f"{self._file.name} has other columns than this run writes")
-        if not self._header:
-            self._file.write(",".join(columns).encode() + b"\n")
-        self._values = itemgetter(*columns)
-        self._template = b",".join(b"%d" if c in _COUNTS else b"%.7g" for c in columns) + b"\n"
-
-    def sync(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def new_folder(env: str, algo: str, path: PathLike | None = None) -> Path:
@@ -201,9 +155,10 @@ def new_folder(env: str, algo: str, path: PathLike | None = None) -> Path:
     if path is not None:
         folder = Path(path)
         if not _claim(folder):
-            raise FileExistsError(
-                f"{folder} is not empty: choose another folder, or go on with --resume {folder}"
-            )
+            way_on = "empty it"
+            if (folder / CHECKPOINT).exists():
+                way_on = f"go on with --resume {folder}"
+            raise FileExistsError(f"{folder} is not empty: choose another folder, or {way_on}")
         return folder
     stem = re.sub(r"[^\w.-]+", "_", re.split(r"[:/\\]", env)[-1])
     return next(filter(_claim, (Path("runs", f"{stem}-{algo}-{n}") for n in itertools.count(1))))
@@ -219,17 +174,21 @@ class Run:
     Every rank of an MPI job makes one and calls `save`. Rank 0 alone writes.
     """
 
-    def __init__(self, folder: PathLike, trainer: Trainer, env: str) -> None:
+    def __init__(self, folder: PathLike, trainer: Trainer, env: str, init: str | None) -> None:
         self.folder = Path(folder)
         self.writes = trainer.ranks.rank == 0
         self.trainer = trainer
         self.env = env
+        self._init = init
         self._written_config: Config | None = None
-        self._logs: list[MetricsLog] = []
+        self._logs: list[CsvLog] = []
 
-    def log(self, name: str = METRICS) -> MetricsLog:
-        """Opens a CSV file of the run, cut back to where the trainer stands."""
-        self._logs.append(MetricsLog(self.folder / name, self.trainer.iterations))
+    def metrics_log(self) -> CsvLog:
+        self._logs.append(MetricsLog(self.folder / METRICS, self.trainer))
+        return self._logs[-1]
+
+    def evaluations_log(self) -> CsvLog:
+        self._logs.append(CsvLog(self.folder / EVALUATIONS, self.trainer))
         return self._logs[-1]
 
     def save(self) -> None:
@@ -238,7 +197,7 @@ class Run:
             for draft in self.folder.glob(".*.npz.*.tmp"):  # of a save that was killed
                 draft.unlink()
         if self.writes and trainer.config is not self._written_config:
-            write_config(self.folder / CONFIG, self.env, trainer.config, trainer.seed)
+            write_config(self.folder / CONFIG, self.env, trainer.config, trainer.seed, self._init)
             self._written_config = trainer.config
         # Rows first: a resume can drop those past the checkpoint, but cannot make up lost ones.
         for log in self._logs:
@@ -251,3 +210,7 @@ class Run:
     def __exit__(self, *_: object) -> None:
         for log in self._logs:
             log.close()
+        if self.writes and not (self.folder / CHECKPOINT).exists():
+            # Nothing was trained, so the same command can have the folder again.
+            for name in (CONFIG, OPTIONS, EVALUATIONS, METRICS):
+                (self.folder / name).unlink(missing_ok=True)

@@ -3,15 +3,33 @@
 from contextlib import closing
 from typing import Any
 
+import gymnasium
+import tomli_w
 from gymnasium import spaces
 
+from pgcore._checks import did_you_mean
+from pgcore.cli.errors import UsageError
 from pgcore.cli.flags import Parser
 from pgcore.envs import NATIVE_ENVS, resolve
 from pgcore.presets import preset_files, presets_for
 
 
 def main(argv: list[str]) -> None:
-    Parser("envs", "Lists the built-in environments, and others that have presets.").parse(argv)
+    parser = Parser("envs", "Lists the built-in environments, and others that have presets.")
+    parser.add_argument("env", nargs="?", metavar="ID", help="show this one's presets, as TOML")
+    env_id = parser.parse(argv).env
+    if env_id is None:
+        _list()
+    elif presets_for(env_id):
+        print(tomli_w.dumps(presets_for(env_id)), end="")
+    elif env_id in NATIVE_ENVS or env_id in gymnasium.registry:
+        print(f"# {env_id} has no preset, so each algorithm takes its defaults")
+    else:
+        hint = did_you_mean(env_id, [*NATIVE_ENVS, *gymnasium.registry])
+        raise UsageError(f"unknown environment {env_id!r}{hint}")
+
+
+def _list() -> None:
     rows = [("environment", "runs in", "observations", "actions", "time limit", "presets")]
     for env_id in [*NATIVE_ENVS, *(name for name in preset_files() if name not in NATIVE_ENVS)]:
         tuned = ", ".join(presets_for(env_id)) or "-"
@@ -25,6 +43,7 @@ def main(argv: list[str]) -> None:
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     print("\nAny other Gymnasium id, module:Env-v0 or compiled library trains too.")
+    print("`pgcore envs ID` shows the values of its presets.")
 
 
 def _brief(space: spaces.Space[Any]) -> str:

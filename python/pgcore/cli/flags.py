@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pgcore._checks import did_you_mean
 from pgcore.cli.errors import UsageError
-from pgcore.config import ALGORITHMS, Config
+from pgcore.config import ALGORITHMS, FOREIGN_NAMES, Config
 
 SETTING_TYPES: dict[str, Any] = {
     name: field.annotation
@@ -39,6 +39,8 @@ class Parser(argparse.ArgumentParser):
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             if flag != "--" and flag not in self._option_string_actions:
                 hint = did_you_mean(flag, self._option_string_actions)
+                if ours := FOREIGN_NAMES.get(flag[2:].replace("-", "_")):
+                    hint = f"; pgcore has {flag_of(ours)} for that"
                 self.error(f"unknown flag {flag}{hint}")
         return self.parse_args(words)
 

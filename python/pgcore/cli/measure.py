@@ -8,7 +8,7 @@ import numpy as np
 from pgcore import checkpoint, presets, runs
 from pgcore.cli import flags
 from pgcore.cli.errors import UsageError
-from pgcore.measure import Measurement, measure_estimator
+from pgcore.measure import Measurement, measure_estimator, require_no_update_settings
 
 DESCRIPTION = """Draws independent gradient estimates at a fixed policy, and prints their variance
 and, on a tabular problem, their bias. The settings choose the estimator, as for `pgcore train`."""
@@ -46,9 +46,11 @@ def main(argv: list[str]) -> None:
         raise UsageError("name an environment, before any flags: pgcore measure ShortCorridor-v0")
     policy = runs.saved_file(args.policy) if args.policy else None
     inherited = checkpoint.Start(policy).settings(args.algo) if policy else {}
+    given = flags.given_settings(args)
+    require_no_update_settings(given)
     result = measure_estimator(
         args.env,
-        config=presets.make_config(preset_env, args.algo, inherited, flags.given_settings(args)),
+        config=presets.make_config(preset_env, args.algo, inherited, given),
         policy=policy,
         values="exact" if args.exact_values else None,
         estimates=args.estimates,

@@ -70,6 +70,8 @@ def choose(args: argparse.Namespace, resumed: str | None) -> Options:
         raise UsageError(
             "--eval-every, --keep-best and --stop-at-return need --eval-episodes above 0"
         )
+    if getattr(args, "eval_deterministic", False) and not options.evaluates:
+        raise UsageError("--eval-deterministic is for periodic evaluations: add --eval-every")
     if options.tensorboard:
         require("tensorboardX", extra="tensorboard")
     return options

@@ -1,9 +1,10 @@
 """`pgcore train`: from flags and files to a trainer and its run folder."""
 
 import argparse
+import shlex
 import time
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +71,21 @@ def _train(args: argparse.Namespace, comm: Any) -> int:
     chosen = options.choose(args, args.resume)
     with StopSignals() as signals:
         with signals.interruptible():
-            trainer = _resume(args, comm) if args.resume else _start(args, comm)
+            trainer, preset = (_resume(args, comm), False) if args.resume else _start(args, comm)
         with closing(trainer):
             env, folder = str(trainer.env), args.resume
             if not folder and trainer.ranks.rank == 0:
                 folder = runs.new_folder(env, trainer.config.algo, args.out)
-            with runs.Run(trainer.ranks.first(folder), trainer, env) as run:
-                return train_run(run, chosen, signals, args.quiet)
+            origin = f"\nwith its preset, which `pgcore envs {env}` shows" if preset else ""
+            init = _earlier_init(args.resume) if args.resume else args.init
+            with runs.Run(trainer.ranks.first(folder), trainer, env, init) as run:
+                return train_run(run, chosen, signals, args.quiet, origin)
+
+
+def _earlier_init(folder: str) -> str | None:
+    with suppress(OSError, ValueError):  # a resume needs only the checkpoint
+        return runs.read_config(Path(folder, runs.CONFIG)).init
+    return None
 
 
 def _recipe(args: argparse.Namespace) -> tuple[runs.Recipe, list[dict[str, Any]]]:
@@ -88,7 +97,8 @@ def _recipe(args: argparse.Namespace) -> tuple[runs.Recipe, list[dict[str, Any]]
     return recipe, [recipe.settings, given]
 
 
-def _start(args: argparse.Namespace, comm: Any) -> Trainer:
+def _start(args: argparse.Namespace, comm: Any) -> tuple[Trainer, bool]:
+    """A new trainer, and whether it took a preset."""
     recipe, layers = _recipe(args)
     env, algo = args.env or recipe.env, args.algo or recipe.algo
     if env and not args.env and runs.names_code(env):
@@ -96,21 +106,32 @@ def _start(args: argparse.Namespace, comm: Any) -> Trainer:
             f"{args.config} is for {env!r}, and pgcore runs no code that a file names: give the "
             "environment again, with --env"
         )
+    if recipe.init and not args.init:
+        raise UsageError(
+            f"{args.config} is of a run that began from a saved policy, which may have changed "
+            f"since: give that again, with --init {shlex.quote(recipe.init)}"
+        )
     start = None
     if args.init:
         path = runs.saved_file(args.init)
         start = checkpoint.Start(path)
         inherited = start.settings(algo)
-        if not env:
-            given = layers[-1].pop("env_kwargs", None)
-            env, inherited["env_kwargs"] = runs.read_info(path).environment(None, given)
+        info = runs.read_info(path)
+        if info.config is not None and (not env or env == info.env_id):  # the run's own task
+            inherited |= info.config.model_dump(include={"max_episode_steps"}, exclude_none=True)
+        if not env or env == info.env_id:
+            given = [layer.pop("env_kwargs") for layer in layers if "env_kwargs" in layer]
+            env, inherited["env_kwargs"] = info.environment(env, given[-1] if given else None)
         layers.insert(0, inherited)
     if not env:
         raise UsageError("name an environment, before any flags: pgcore train CartPole-v1")
     preset_env = env if recipe.preset and not args.no_preset else None
     config = presets.make_config(preset_env, algo, *layers)
+    if recipe.may_have_unused:
+        config = config.suggesting(recipe.settings.keys() - layers[-1].keys())
     seed = (recipe.seed or 0) if args.seed is None else args.seed
-    return Trainer(env, config, seed=seed, threads=args.threads, init=start, comm=comm)
+    trainer = Trainer(env, config, seed=seed, threads=args.threads, init=start, comm=comm)
+    return trainer, bool(presets.preset_for(preset_env, config.algo))
 
 
 def _resume(args: argparse.Namespace, comm: Any) -> Trainer:
@@ -143,7 +164,7 @@ def _resumed_config(args: argparse.Namespace, info: checkpoint.Info) -> Config:
     recipe, layers = _recipe(args)
     if info.env_id is not None:
         keep("the environment", args.env or recipe.env or info.env_id, info.env_id)
-    keep("algo", args.algo or recipe.algo or saved.algo, saved.algo)
+    keep("algo", presets.config_class(args.algo or recipe.algo or saved.algo).algo, saved.algo)
     keep("seed", next(s for s in (args.seed, recipe.seed, info.seed) if s is not None), info.seed)
     config = saved.replace(**layers[0]).replace(**layers[1])
     if config.steps != saved.steps and config.steps < info.steps:

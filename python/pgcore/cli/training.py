@@ -13,6 +13,7 @@ from pgcore.cli.scores import default_episodes, score_line
 from pgcore.cli.signals import StopSignals
 from pgcore.evaluation import reported_objective
 from pgcore.methods.base import Metrics
+from pgcore.metrics_log import CsvLog
 from pgcore.trainer import Callback, Trainer
 
 _DEFAULT_EVALUATIONS = 20
@@ -45,8 +46,13 @@ class _Checkpoints:
         return signal > 0
 
 
-def train_run(run: runs.Run, options: Options, signals: StopSignals, quiet: bool) -> int:
-    """Returns the exit status: 0, or 128 plus the number of the signal that stopped the run."""
+def train_run(
+    run: runs.Run, options: Options, signals: StopSignals, quiet: bool, origin: str
+) -> int:
+    """Returns the exit status: 0, or 128 plus the number of the signal that stopped the run.
+
+    `origin` tells the user where the settings came from.
+    """
     trainer = run.trainer
     evaluation = callbacks.Evaluate(
         every=options.eval_every or math.ceil(trainer.config.steps / _DEFAULT_EVALUATIONS),
@@ -61,11 +67,14 @@ def train_run(run: runs.Run, options: Options, signals: StopSignals, quiet: bool
         checkpoints = _Checkpoints(run, options, signals)
         if run.writes and not quiet:
             start = f"resuming at {trainer.steps:,} steps" if trainer.steps else "training"
-            print(f"{start}: {trainer.config.algo} on {run.env}, in {run.folder}", flush=True)
+            print(
+                f"{start}: {trainer.config.algo} on {run.env}, in {run.folder}{origin}", flush=True
+            )
             active.append(outputs.enter_context(callbacks.Progress()))
         try:
             with signals.interruptible():
-                trainer.train(callbacks=[*active, checkpoints])
+                if trainer.steps < trainer.config.steps:
+                    trainer.train(callbacks=[*active, checkpoints])
         except BaseException as error:
             if trainer.ranks.size > 1:  # a save needs every rank, and the others are mid-iteration
                 raise
@@ -86,11 +95,11 @@ def train_run(run: runs.Run, options: Options, signals: StopSignals, quiet: bool
 def _callbacks(
     run: runs.Run, options: Options, evaluation: callbacks.Evaluate, outputs: ExitStack
 ) -> list[Callback]:
-    active: list[Callback] = [run.log()] if run.writes else []
+    active: list[Callback] = [run.metrics_log()] if run.writes else []
     if options.evaluates:
         active.append(evaluation)
     if run.writes and (options.evaluates or (run.folder / runs.EVALUATIONS).exists()):
-        active.append(_evaluation_log(run.log(runs.EVALUATIONS), evaluation))
+        active.append(_evaluation_log(run.evaluations_log(), evaluation))
     if options.keep_best:
         active.append(callbacks.KeepBest(run.folder / runs.BEST, evaluation))
     if options.stop_at_return is not None:
@@ -100,7 +109,7 @@ def _callbacks(
     return active
 
 
-def _evaluation_log(log: runs.MetricsLog, evaluation: callbacks.Evaluate) -> Callback:
+def _evaluation_log(log: CsvLog, evaluation: callbacks.Evaluate) -> Callback:
     def write(trainer: Trainer, metrics: Metrics) -> None:
         if "eval_return" in metrics:
             low, high = evaluation.history[-1][1].ci

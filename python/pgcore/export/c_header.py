@@ -123,16 +123,25 @@ def _run_layers(source: _Source, policy: Policy) -> Iterator[str]:
         yield "}"
 
 
+def _has_own_mask(policy: Policy) -> bool:
+    return policy.masked and bool(policy.codec.mask_leaves)
+
+
 def _choose(source: _Source, policy: Policy) -> Iterator[str]:
     actions = policy.codec.actions
     starts = [0] * actions.width if actions.start is None else actions.start.tolist()
     start = source.array("action_start", _whole_numbers(starts, actions.categories))
     first = source.array("first_logit", np.cumsum([0, *actions.categories]), "long")
+    illegal = "!mask[i]" if policy.masked else "mask && !mask[i]"
+    if _has_own_mask(policy):
+        spans = {leaf.path: range(at, at + size) for leaf, at, size in _placed_leaves(policy)}
+        places = [at for leaf in policy.codec.mask_leaves for at in spans.get(leaf.path, ())]
+        illegal = f"!(obs[{source.array('mask_place', places, 'long')}[i]] > 0.0f)"
     yield f"long best[{actions.width}];"
     yield f"for (long h = 0; h < {actions.width}; ++h) {{"
     yield "  best[h] = -1;"
     yield f"  for (long i = {first}[h]; i < {first}[h + 1]; ++i) {{"
-    yield "    if (mask && !mask[i]) continue;"
+    yield f"    if ({illegal}) continue;"
     yield "    if (best[h] < 0 || output[i] > output[best[h]]) best[h] = i;"
     yield "  }"
     yield "  if (best[h] < 0) return -1;"
@@ -186,6 +195,23 @@ def _layout_comment(policy: Policy) -> Iterator[str]:
         yield f" *   {offset} to {offset + size - 1}: {label}, {kind} of shape {leaf.shape}\n"
 
 
+def _functions(policy: Policy, name: str, body: str) -> str:
+    plain = f"static inline int {name}(const float* obs, float* action)"
+    if not policy.codec.actions.categories or _has_own_mask(policy):
+        return f"{plain} {{\n{body}}}\n"
+    masked = (
+        f"static inline int {name}_masked(const float* obs, const unsigned char* mask, "
+        "float* action) {\n"
+    )
+    comment = f"/* `mask` has {name.upper()}_MASK_SIZE flags, nonzero for a legal action"
+    if policy.masked:
+        return f"{comment}. */\n{masked}  if (!mask) return -1;\n{body}}}\n"
+    return (
+        f"{comment}, or is null. */\n{masked}{body}}}\n\n"
+        f"{plain} {{\n  return {name}_masked(obs, NULL, action);\n}}\n"
+    )
+
+
 def c_header(policy: Policy, name: str) -> str:
     if not _is_usable(name):
         raise ValueError(
@@ -196,19 +222,10 @@ def c_header(policy: Policy, name: str) -> str:
     body = "".join(f"  {line}\n" for line in _body(source, policy))
     sizes = {"OBS": policy.codec.obs.width, "ACTION": actions.width, "MASK": actions.logits}
     defines = "".join(f"#define {macro}_{key}_SIZE {n}\n" for key, n in sizes.items() if n)
-    plain = f"static inline int {name}(const float* obs, float* action)"
-    functions = f"{plain} {{\n{body}}}\n"
-    if actions.categories:
-        functions = (
-            f"/* `mask` has {macro}_MASK_SIZE flags, nonzero for a legal action, or is null. */\n"
-            f"static inline int {name}_masked(const float* obs, const unsigned char* mask, "
-            f"float* action) {{\n{body}}}\n\n"
-            f"{plain} {{\n  return {name}_masked(obs, NULL, action);\n}}\n"
-        )
     return f"""\
 /* A policy exported by pgcore. Link with -lm.
  *
- * {name}(obs, action) writes the deterministic action, in the environment's units, and returns 0.
+ * A call writes the deterministic action, in the environment's units, and returns 0.
  * It returns -1 and leaves `action` alone if the observation is not finite, a discrete value is
  * outside its space, the network overflows, or a mask leaves no legal action.
  *
@@ -222,6 +239,6 @@ def c_header(policy: Policy, name: str) -> str:
 
 {defines}
 {"".join(source.arrays)}
-{functions}
+{_functions(policy, name, body)}
 #endif
 """

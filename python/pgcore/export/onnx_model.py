@@ -87,11 +87,20 @@ def _network(graph: _Graph, policy: Policy) -> str:
     return graph("Reshape", x, [-1, policy.codec.actions.logits]) if policy.score_actions else x
 
 
+def _mask(graph: _Graph, policy: Policy) -> str:
+    flags = policy.codec.actions.logits
+    if policy.masked and policy.codec.mask_leaves:
+        flat = [graph("Flatten", leaf.name, axis=1) for leaf in policy.codec.mask_leaves]
+        legal = [graph("Cast", part, to=graph.onnx.TensorProto.BOOL) for part in flat]
+        return graph("Concat", *legal, axis=1)
+    graph.inputs.append(graph.declare("mask", np.bool_, ("mask_batch", flags)))
+    # An input with an initialiser of the same name may be left out.
+    return "mask" if policy.masked else graph.constant([[True] * flags], "mask")
+
+
 def _best_choices(graph: _Graph, policy: Policy, logits: str) -> str:
     actions = policy.codec.actions
-    # An input with an initialiser of the same name may be left out.
-    graph.inputs.append(graph.declare("mask", np.bool_, ("mask_batch", actions.logits)))
-    logits = graph("Where", graph.constant([[True] * actions.logits], "mask"), logits, -np.inf)
+    logits = graph("Where", _mask(graph, policy), logits, -np.inf)
     sizes = np.array(actions.categories)[:, None]
     if len(sizes) > 1:  # a short head repeats its last logit, and a tie goes to the first
         columns = sizes.cumsum(0) - sizes + np.minimum(np.arange(sizes.max()), sizes - 1)
