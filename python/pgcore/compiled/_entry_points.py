@@ -2,6 +2,7 @@
 """Wraps the user's functions as the reset and step of pgcore_env.h."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numba
@@ -14,6 +15,7 @@ from pgcore._spaces import ActionCodec, Codec, Shape
 from pgcore.compiled._failures import guarded
 from pgcore.compiled._jit import Compiler
 from pgcore.compiled._rng import RNG
+from pgcore.compiled._snapshot import FunctionSnapshot
 from pgcore.compiled.source import Code
 
 _DOUBLES, _FLOATS = types.CPointer(types.float64), types.CPointer(types.float32)
@@ -32,7 +34,7 @@ def _array(dtype: Any, shape: Shape, readonly: bool = False) -> Any:
     return types.Array(dtype, len(shape), "C", readonly=readonly)
 
 
-def _compile(role: str, function: Any, arguments: tuple[Any, ...]) -> Any:
+def _compile(role: str, function: FunctionSnapshot, arguments: tuple[Any, ...]) -> Any:
     """The function compiled for exactly these types, to which a call then converts."""
     compiler = Compiler()
     try:
@@ -99,8 +101,14 @@ def _action_reader(actions: ActionCodec) -> tuple[Any, Any]:
 
 
 def compile_env(
-    user_reset: Any, user_step: Any, user_mask: Any, codec: Codec, size: int, params_shape: Shape
+    user_reset: FunctionSnapshot,
+    user_step: FunctionSnapshot,
+    user_mask: FunctionSnapshot | None,
+    both_spaces: tuple[spaces.Space[Any], spaces.Space[Any]],
+    size: int,
+    params_shape: Shape,
 ) -> Code:
+    codec = Codec(*both_spaces)
     (leaf,) = codec.obs.leaves
     obs_shape = leaf.shape or (1,)
     width, logits = math.prod(obs_shape), codec.actions.logits
@@ -161,4 +169,5 @@ def compile_env(
     def c_step(state: Any, action: Any, row: Any, reward: Any, params: Any, rng: Any) -> Any:
         return call_step((state, action, row, reward, params, rng))
 
-    return Code(c_reset.address, c_step.address, (c_reset, c_step))
+    again = partial(compile_env, user_reset, user_step, user_mask, both_spaces, size, params_shape)
+    return Code(c_reset.address, c_step.address, (c_reset, c_step), again)

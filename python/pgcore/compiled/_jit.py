@@ -1,71 +1,38 @@
-"""Compiles copies of the user's functions, and of all that they call, with bounds checks."""
+"""Compiles snapshots of the user's functions, and of all that they call, with bounds checks."""
 
-import inspect
+import builtins
 import sys
 from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numba
-from numba.core.registry import cpu_target
-from numba.extending import is_jitted
 
-_LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "scipy"}
-_KEPT_OPTIONS = ("fastmath", "error_model")
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    """The globals and attributes that the code and its inner functions mention."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _in_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
-
-
-def _has_own_overload(function: FunctionType) -> bool:
-    """Whether `@overload` gives it another body. `@register_jitable` gives it its own."""
-    try:
-        templates = cpu_target.typing_context.resolve_value_type(function).templates
-    except ValueError:
-        return False
-    makers = [getattr(template, "_overload_func", None) for template in templates]
-    return not all("register_jitable" in getattr(maker, "__qualname__", "") for maker in makers)
+from pgcore.compiled._snapshot import FunctionSnapshot, ModuleSnapshot
 
 
 class Compiler:
-    """The originals stay as they are, and each Compiler reads their globals afresh."""
-
     def __init__(self) -> None:
-        self._copies: dict[Any, Any] = {}
-        cpu_target.typing_context.refresh()
+        self._copies: dict[FunctionSnapshot, Any] = {}
 
-    def jit(self, function: Any, **options: Any) -> Any:
+    def jit(self, snapshot: FunctionSnapshot, **options: Any) -> Any:
         """A lazy dispatcher, which only other compiled code may call."""
-        if function in self._copies:
-            return self._copies[function]
-        plain = function
-        if is_jitted(function):
-            plain, given = function.py_func, function.targetoptions
-            options |= {name: given[name] for name in _KEPT_OPTIONS if name in given}
-            options["locals"] = function.locals
-        scope = dict(plain.__globals__)
-        cells = tuple(CellType(cell.cell_contents) for cell in plain.__closure__ or ())
-        copy = FunctionType(plain.__code__, scope, plain.__name__, plain.__defaults__, cells)
-        copy.__kwdefaults__ = plain.__kwdefaults__
+        if snapshot in self._copies:
+            return self._copies[snapshot]
+        scope: dict[str, Any] = {"__builtins__": builtins}
+        if snapshot.module in sys.modules:  # Numba would import it
+            scope["__name__"] = snapshot.module
+        cells = tuple(CellType() for _ in snapshot.cells)
+        copy = FunctionType(snapshot.code, scope, snapshot.name, snapshot.defaults, cells)
+        copy.__kwdefaults__ = snapshot.keyword_defaults
         # Recorded before its helpers are, which may call it in turn.
-        self._copies[function] = numba.njit(
-            copy, boundscheck=True, no_cpython_wrapper=True, **options
+        self._copies[snapshot] = numba.njit(
+            copy, boundscheck=True, no_cpython_wrapper=True, **options | snapshot.options
         )
-        names = set(_names(plain.__code__))
-        for name in names & scope.keys():
-            scope[name] = self._translate(scope[name], names)
-        for cell in cells:
-            cell.cell_contents = self._translate(cell.cell_contents, names)
-        return self._copies[function]
+        scope |= {name: self._translate(value) for name, value in snapshot.scope.items()}
+        for cell, value in zip(cells, snapshot.cells, strict=True):
+            cell.cell_contents = self._translate(value)
+        return self._copies[snapshot]
 
     def types_used(self) -> Iterator[Any]:
         """The type of every variable in what has been compiled."""
@@ -73,25 +40,22 @@ class Compiler:
             for compiled in copy.overloads.values():
                 yield from compiled.type_annotation.typemap.values()
 
-    def _helper(self, function: Any) -> Any:
-        is_new = function not in self._copies
-        copy = self.jit(function)
+    def _helper(self, snapshot: FunctionSnapshot) -> Any:
+        is_new = snapshot not in self._copies
+        copy = self.jit(snapshot)
         # Signatures that the user declared convert arguments and results.
-        if is_new and is_jitted(function) and not function._can_compile:
-            for signature in function.nopython_signatures:
+        if is_new and snapshot.signatures:
+            for signature in snapshot.signatures:
                 copy.compile(signature)
             copy.disable_compile()
         return copy
 
-    def _translate(self, value: Any, names: set[str], within: tuple[ModuleType, ...] = ()) -> Any:
-        if is_jitted(value):
+    def _translate(self, value: Any) -> Any:
+        if isinstance(value, FunctionSnapshot):
             return self._helper(value)
-        if inspect.isfunction(value):
-            known = _in_library(value.__module__) or _has_own_overload(value)
-            return value if known else self._helper(value)
-        if inspect.ismodule(value) and not _in_library(value.__name__) and value not in within:
-            module = ModuleType(value.__name__)
-            for name in names & vars(value).keys():
-                setattr(module, name, self._translate(vars(value)[name], names, (*within, value)))
+        if isinstance(value, ModuleSnapshot):
+            module = ModuleType(value.name)
+            for name, attribute in value.attributes.items():
+                setattr(module, name, self._translate(attribute))
             return module
         return value

@@ -3,7 +3,6 @@
 import dis
 import inspect
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -100,7 +99,10 @@ def numba_env(
     if require("numba", extra="numba").config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set, so Numba cannot compile an environment")
     from pgcore.compiled._entry_points import compile_env
+    from pgcore.compiled._snapshot import Reader
 
+    read = Reader().read
+    functions = read(reset), read(step), None if action_mask is None else read(action_mask)
     return CompiledEnv(
         name or default_name,
         observation_space,
@@ -109,17 +111,5 @@ def numba_env(
         state_size=state_size,
         params=params,
         masked=action_mask is not None,
-        code=compile_env(reset, step, action_mask, codec, state_size, params.shape),
-        rebuild=partial(
-            numba_env,
-            reset,
-            step,
-            observation_space=observation_space,
-            action_space=action_space,
-            max_episode_steps=max_episode_steps,
-            action_mask=action_mask,
-            name=name,
-            state_size=state_size,
-            params=params,
-        ),
+        code=compile_env(*functions, (observation_space, action_space), state_size, params.shape),
     )

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -37,6 +36,12 @@ class _Spec(ctypes.Structure):
 _builds: dict[Path, dict[tuple[int, int, int], ctypes.CDLL]] = {}
 
 
+def _open_copy(name: str, content: bytes) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        (copy := Path(folder, name)).write_bytes(content)
+        return ctypes.CDLL(str(copy))
+
+
 def _open(path: Path) -> ctypes.CDLL:
     stat = path.stat()
     build = (stat.st_ino, stat.st_size, stat.st_mtime_ns)
@@ -45,8 +50,7 @@ def _open(path: Path) -> ctypes.CDLL:
         loaded[build] = ctypes.CDLL(str(path))
     elif build not in loaded:
         # The system's loader answers a path that it knows with the old code.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            loaded[build] = ctypes.CDLL(str(shutil.copy(path, folder)))
+        loaded[build] = _open_copy(path.name, path.read_bytes())
     return loaded[build]
 
 
@@ -96,6 +100,18 @@ def _action_space(spec: _Spec) -> spaces.Space[Any]:
     return spaces.Box(low, high)
 
 
+def _code(path: Path, content: bytes, library: ctypes.CDLL | None = None) -> Code:
+    """The code that `path` held when it held `content`, even if it has been rebuilt since."""
+    if library is None:
+        unchanged = path.is_file() and path.read_bytes() == content
+        library = _open(path) if unchanged else _open_copy(path.name, content)
+    reset, step = (
+        ctypes.cast(_function(library, name), ctypes.c_void_p).value or 0
+        for name in ("pgcore_env_reset", "pgcore_env_step")
+    )
+    return Code(reset, step, library, partial(_code, path, content))
+
+
 def _describe(path: Path, library: ctypes.CDLL) -> CompiledEnv:
     version = _function(library, "pgcore_env_version")()
     if version != _core.ENV_VERSION:
@@ -103,10 +119,7 @@ def _describe(path: Path, library: ctypes.CDLL) -> CompiledEnv:
             f"it is for version {version} of pgcore_env.h, and this pgcore has version "
             f"{_core.ENV_VERSION}; rebuild it against pgcore.compiled.include_dir()"
         )
-    reset, step = (
-        ctypes.cast(_function(library, name), ctypes.c_void_p).value or 0
-        for name in ("pgcore_env_reset", "pgcore_env_step")
-    )
+    code = _code(path, path.read_bytes(), library)
     described = _function(library, "pgcore_env_describe", ctypes.POINTER(_Spec))()
     if not described:
         raise ValueError("pgcore_env_describe returned null")
@@ -120,8 +133,7 @@ def _describe(path: Path, library: ctypes.CDLL) -> CompiledEnv:
         state_size=spec.state_size,
         masked=bool(spec.masked),
         params=_read_array(spec, "params", spec.params_size),
-        code=Code(reset, step, library),
-        rebuild=partial(load_library, path),
+        code=code,
     )
 
 

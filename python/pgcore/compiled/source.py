@@ -1,9 +1,13 @@
 """An environment whose reset and step are functions of the C interface."""
 
+import pickle
+import uuid
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
+import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
@@ -15,13 +19,37 @@ from pgcore.envs.source import Source
 MAX_SIZE = 2**24
 
 
-@dataclass(frozen=True)
 class Code:
-    """The addresses of the two functions, and the object that keeps them valid."""
+    """The addresses of the two functions, and the object that keeps them valid.
 
-    reset: int
-    step: int
-    owner: object
+    Addresses mean nothing in another process, which calls `remake`, once, for the same code.
+    """
+
+    def __init__(self, reset: int, step: int, owner: object, remake: Callable[[], "Code"]) -> None:
+        self.reset = reset
+        self.step = step
+        self._owner = owner
+        self._remake = remake
+        self._key = uuid.uuid4()
+        _made[self._key] = self
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (self._key, cloudpickle.dumps(self._remake))
+
+
+_made: weakref.WeakValueDictionary[uuid.UUID, Code] = weakref.WeakValueDictionary()
+# A worker drops its environment after each run, and would compile it again for the next.
+_received: dict[uuid.UUID, Code] = {}
+
+
+def _receive(key: uuid.UUID, remake: bytes) -> Code:
+    code = _made.get(key) or _received.get(key)
+    if code is None:
+        code = _received[key] = pickle.loads(remake)()
+    return code
 
 
 class _Anchor(np.ndarray[Any, np.dtype[np.float64]]):
@@ -53,7 +81,6 @@ class CompiledEnv(Source):
         masked: bool,
         params: ArrayLike,
         code: Code,
-        rebuild: Callable[[], "CompiledEnv"],
     ) -> None:
         super().__init__(name, observation_space, action_space, time_limit)
         self._state_size = state_size
@@ -61,7 +88,6 @@ class CompiledEnv(Source):
         self._params = checked_params(params)
         self._anchor = self._params.reshape(-1).view(_Anchor)
         self._anchor.code = code
-        self._rebuild = rebuild
 
     @property
     def params(self) -> NDArray[np.float64]:
@@ -91,8 +117,14 @@ class CompiledEnv(Source):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Addresses mean nothing in another process, which compiles or loads the code anew.
-        return self._rebuild, (), (None, {"params": self._params})
+        own = partial(
+            CompiledEnv,
+            state_size=self._state_size,
+            masked=self._masked,
+            params=self._params,
+            code=self._anchor.code,
+        )
+        return own, (self.name, self.observation_space, self.action_space, self.time_limit)
 
     def __repr__(self) -> str:
         return f"CompiledEnv({self.name})"
