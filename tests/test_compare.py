@@ -80,6 +80,7 @@ def test_a_factory_that_cannot_be_pickled_runs_on_threads():
     assert result.runs[0].score == alone(lambda: gymnasium.make(ENV), "reinforce", 0)[1]
 
 
+DIED = "the run's process exited with status 3; look for an exit in its code"
 SCRIPT = """
 import os, gymnasium, pgcore
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -103,7 +104,7 @@ print([run.error for run in result.runs])
 def test_a_script_needs_no_main_guard_and_survives_a_crash(tmp_path, crash):
     (tmp_path / "script.py").write_text(SCRIPT % ('"crash": Crashes' * crash))
     printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
-    errors = [None] * 4 + ["the run's process died"] * 2 * crash
+    errors = [None] * 4 + [DIED] * 2 * crash
     assert printed.splitlines() == ["started", str(errors)]
 
 
@@ -136,6 +137,86 @@ def test_labels_name_what_differs(configs, grid, labels):
     assert [row.config for row in result.summary] == labels
 
 
+def test_shared_settings_apply_where_they_can():
+    envs, algos = [ENV, "Pendulum-v1"], ["ppo", "reinforce"]
+    result = compare(envs, algos, 1, steps=1, init_std=0.1, gae_lambda=0.5, executor=Inline())
+    given = {"init_std": 0.1, "gae_lambda": 0.5}
+    applied = [["gae_lambda"], [], ["init_std", "gae_lambda"], ["init_std"]]
+    for r, names in zip(result.runs, applied, strict=True):
+        config = pgcore.config.ALGORITHMS[r.config](steps=1, hidden=(8,))
+        policy = pgcore.train(r.env, config=config, **{n: given[n] for n in names}).policy
+        assert r.score == pgcore.evaluate(policy, r.env, 4).mean
+
+
+@pytest.mark.parametrize(
+    ("envs", "configs", "grid", "labels"),
+    [
+        (ENV, ["ppo", "trpo"], {"clip": [0.1, 0.2]}, ["ppo, clip=0.1", "ppo, clip=0.2", "trpo"]),
+        ([ENV, "Pendulum-v1"], None, {"init_std": [1, 2]}, ["ppo", "init_std=1", "init_std=2"]),
+        (
+            ENV,
+            "reinforce",
+            {"baseline": ["none", "value"], "critic_lr": [None, 0.1]},
+            ["baseline=none", "baseline=value, critic_lr=None", "baseline=value, critic_lr=0.1"],
+        ),
+        (
+            ENV,
+            {"td": {"returns": "td"}, "gae": {}},
+            {"gae_lambda": [0.5, 0.95]},
+            ["td", "gae, gae_lambda=0.5", "gae, gae_lambda=0.95"],
+        ),
+        (
+            [ENV, "FrozenLake-v1"],
+            None,
+            {"normalize_obs": [False, True]},
+            ["normalize_obs=false", "normalize_obs=true", "ppo"],
+        ),
+        (
+            {"id": ENV, "object": pgcore.make_vec(ENV, 3)},
+            None,
+            {"num_envs": [1, 2]},
+            ["num_envs=1", "num_envs=2", "ppo"],
+        ),
+    ],
+)
+def test_a_grid_trains_no_copies_under_other_labels(envs, configs, grid, labels):
+    result = compare(envs, configs, 1, grid=grid, steps=1, executor=Inline())
+    assert [r.config for r in result.runs] == labels
+    assert not result.failures
+
+
+def test_a_config_object_may_hold_what_a_single_run_accepts():
+    configs = {"default": pgcore.PPO(init_std=1), "preset": pgcore.Trainer("Pendulum-v1").config}
+    configs["preset"] = configs["preset"].replace(init_std=0.5).suggesting(["init_std"])
+    assert len(compare(ENV, configs, 1, steps=1, executor=Inline()).summary) == 2
+
+
+def test_all_configs_are_scored_under_one_time_limit():
+    configs = {"limited": {"max_episode_steps": 200}, "unlimited": {}}
+    result = compare("CliffWalking-v1", configs, 1, steps=1, lr=0, executor=Inline())
+    policy = pgcore.train("CliffWalking-v1", config=pgcore.PPO(steps=1, lr=0, hidden=(8,))).policy
+    expected = pgcore.evaluate(policy, "CliffWalking-v1", 4, max_episode_steps=200).mean
+    assert [r.score for r in result.runs] == pytest.approx([expected] * 2, rel=0.05)
+    result = compare("Pendulum-v1", None, 1, grid={"max_episode_steps": [5, None]}, steps=1, lr=0)
+    assert result.runs[0].score == pytest.approx(result.runs[1].score, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:AccessControl-v0 has no time limit")
+def test_a_continuing_task_is_scored_and_drawn_by_its_reward_per_step():
+    env = "AccessControl-v0"
+    [learned] = pgcore.compare(env, "actor-critic", 1, steps=400_000, target=2.3).runs
+    assert [learned.score, learned.curve[-1, -1]] == pytest.approx([2.6, 2.6], abs=0.2)
+    assert 0 < learned.steps_to_target < 400_000
+    # None of these has an average objective, or learns anything.
+    result = compare(env, ["ppo", "reinforce"], 1, lr=0, executor=Inline())
+    uniform = pgcore.Trainer(env).policy
+    exact = pgcore.exact.solve(uniform, env, objective="average-reward").J
+    for r in result.runs:
+        assert [r.score, r.curve[-1, -1]] == pytest.approx([exact, exact], rel=0.1)
+    assert "reward per step" in str(result)
+    assert result.plot().axes[0].get_ylabel() == "Reward per step"
+
+
 def test_settings_are_layered_over_the_preset():
     preset = pgcore.Trainer(ENV).config
     result = pgcore.compare(ENV, {"a": {}, "b": {"num_steps": 7}}, 1, steps=1, executor=Inline())
@@ -153,7 +234,7 @@ def test_settings_are_layered_over_the_preset():
         ({"configs": []}, "no config"),
         ({"configs": ["ppo", "ppo"]}, "given 2 times"),
         ({"configs": [3]}, "a config is"),
-        ({"configs": ["ppo", "reinforce"], "clip": 0.1}, "reinforce has no setting 'clip'"),
+        ({"configs": ["trpo", "reinforce"], "clip": 0.1}, "reinforce has no setting 'clip'"),
         ({"seeds": 0}, "seeds must be between"),
         ({"seeds": []}, "number of seeds"),
         ({"seeds": 10**9}, "seeds must be between"),
@@ -162,6 +243,16 @@ def test_settings_are_layered_over_the_preset():
         ({"grid": {"lr": [0.1, -1]}}, "lr"),
         ({"target": float("nan")}, "finite"),
         ({"target": {"CartPole": 1}}, "did you mean"),
+        ({"init_std": 0.5}, "init_std has no effect in this comparison"),
+        ({"grid": {"init_std": [0.5, 2]}}, "init_std has no effect in this comparison"),
+        (
+            {"configs": {"a": {"algo": "reinforce", "critic_lr": 0.1}, "b": {"critic_lr": 0.1}}},
+            "critic_lr has no effect in the config 'a'",
+        ),
+        ({"configs": ["ppo", pgcore.Reinforce(critic_lr=0.1)]}, "in the config 'reinforce'"),
+        ({"learning_rate": 0.1}, "'lr'"),
+        ({"panels": "gama"}, "did you mean 'gamma'"),
+        ({"panels": "gamma"}, "no two configs differ"),
         ({"workers": 2}, "not both"),
     ],
 )
@@ -189,6 +280,14 @@ def test_a_failed_run_is_tried_again(tmp_path):
         executor = Inline()
         assert compare(lambda: 1 / 0, seeds=1, out=tmp_path, executor=executor).failures
         assert executor.seeds == [0]
+
+
+def test_seeds_added_to_a_folder_join_those_in_it(tmp_path):
+    compare(ENV, "reinforce", 6, steps=1, out=tmp_path, executor=Inline())
+    result = compare(ENV, "reinforce", [6, 7], steps=1, out=tmp_path, executor=(added := Inline()))
+    assert added.seeds == [6, 7]
+    assert [r.seed for r in result.runs] == list(range(8))
+    assert len((tmp_path / "runs.csv").read_text().splitlines()) == 1 + 8
 
 
 def pendulum(gravity):

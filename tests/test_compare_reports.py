@@ -35,13 +35,45 @@ def test_iqm_is_scipys_trimmed_mean(values):
     assert statistics.iqm(np.array(values)) == pytest.approx(scipy_iqm(values), abs=1e-6)
 
 
-@pytest.mark.parametrize(("name", "reference"), [("mean", np.mean), ("iqm", scipy_iqm)])
-def test_bootstrap_is_scipys_percentile_interval(name, reference):
+def test_intervals_are_scipys():
     values = np.random.default_rng(1).exponential(size=(3, 30))
-    expected = scipy.stats.bootstrap((values,), reference, axis=-1, method="percentile", rng=2)
-    low, high = expected.confidence_interval
-    ours = statistics.bootstrap(values, statistics.STATISTICS[name])
-    assert (np.abs(np.subtract(ours, (low, high))) < 0.04 * (high - low)).all()
+    student = scipy.stats.ttest_1samp(values, 0, axis=-1).confidence_interval()
+    np.testing.assert_allclose(statistics.interval(values, "mean"), student, rtol=1e-3)
+    # Against a constant, Yuen's test has the one sample's standard error.
+    yuen = scipy.stats.ttest_ind(values, np.zeros((3, 30)), axis=-1, trim=0.25, equal_var=False)
+    expected = yuen.confidence_interval()
+    np.testing.assert_allclose(statistics.interval(values, "iqm"), expected, rtol=1e-3)
+
+
+def with_scores(scores):
+    curves = [np.array([[1, 1, score], [2, 2, score]], float) for score in scores]
+    runs = [Run("env", "a", n, c[0, -1], 2, 2.0, curve=c) for n, c in enumerate(curves)]
+    return Comparison(runs, {"env": None})
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 15, 16, 20, 30])
+def test_an_interval_covers_the_truth_or_is_not_given(seeds):
+    scores = np.random.default_rng(seeds).normal(size=(20_000, seeds))
+    [row] = with_scores(scores[0]).summary
+    for name, shown in ("mean", True), ("iqm", seeds >= 16):
+        low, high = statistics.interval(scores, name)
+        assert 0.93 < np.mean((low < 0) & (high > 0)) < 0.96 if shown else np.isnan(low).all()
+        np.testing.assert_allclose(getattr(row, f"{name}_low"), low[0])
+
+
+def test_a_band_is_students_interval():
+    [band] = with_scores([1, 2, 6]).plot().axes[0].collections
+    heights = band.get_paths()[0].vertices[:, 1]
+    student = scipy.stats.ttest_1samp([1, 2, 6], 0).confidence_interval()
+    np.testing.assert_allclose([heights.min(), heights.max()], student, rtol=1e-3)
+
+
+def test_equal_scores_are_not_certainty():
+    result = with_scores([0.1] * 30)
+    assert np.isnan([result.summary[0].mean_low, result.summary[0].iqm_high]).all()
+    assert "[all equal]" in str(result)
+    assert "[500.0, 500.0]" not in str(with_scores([500] * 29 + [499.9]))
+    assert "[500, 500]" not in str(with_scores([500] * 29 + [499]))
 
 
 def record(iterations, total_steps, target=None):
@@ -111,8 +143,10 @@ def test_the_plot_draws_the_statistic_where_every_seed_has_data():
     result = made_up()
     [axes] = result.plot(statistic="iqm").axes
     assert axes.lines[0].get_xydata()[[0, -1]].tolist() == [[100, 0], [400, 15]]
-    assert len(axes.collections) == 1
+    assert not axes.collections
+    assert "interval" not in axes.get_ylabel()
     [axes] = result.plot(x="seconds").axes
+    assert len(axes.collections) == 1
     assert axes.lines[0].get_xydata()[-1] == pytest.approx([2, (10 / 2 + 20 / 3 + 90 / 4) / 4])
 
 
@@ -126,6 +160,28 @@ def test_the_cartpole_study_runs_in_one_command(tmp_path, capsys):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     figure = Comparison.load(tmp_path).plot(panels="min_steps")
     assert [len(axes.lines) for axes in figure.axes] == [4, 4]
+
+
+def test_panels_follow_the_settings_of_named_configs(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        'env = "CartPole-v1"\nseeds = 1\nsteps = 1\npreset = false\npanels = "clip"\n'
+        'configs = {a = {clip = 0.1}, b = {clip = 0.3}, c = {algo = "reinforce"}}\n'
+    )
+    out = tmp_path / "out"
+    assert cli.main(["compare", str(tmp_path / "study.toml"), "--epochs=1", f"--out={out}"]) == 0
+    figure = Comparison.load(out).plot(panels="clip")
+    assert [(axes.get_title(), len(axes.lines)) for axes in figure.axes] == [
+        ("CartPole-v1, clip=0.1", 2),
+        ("CartPole-v1, clip=0.3", 2),
+    ]
+
+
+def test_plot_draws_the_reward_rate_of_a_run_with_no_episodes(tmp_path):
+    common = ["AccessControl-v0", "--steps", "20000", "--quiet", "--out"]
+    assert cli.main(["train", *common, str(tmp_path / "run")]) == 0
+    [[curve]] = read_curves([tmp_path]).values()
+    rates = [float(row["reward_rate"]) for row in read_csv(tmp_path / "run/metrics.csv")]
+    np.testing.assert_allclose(curve[:, -1], rates)
 
 
 def test_flags_override_the_file(tmp_path):
@@ -151,6 +207,8 @@ def test_flags_override_the_file(tmp_path):
         ('env = "this:Env-v0"', [], "runs no code"),
         ("", ["CartPole-v1", "--grid", "lr"], "NAME=A,B"),
         ("", ["CartPole-v1", "--grid", "lr=1,2", "--lr", "3"], "both"),
+        ("", ["CartPole-v1", "--init-std", "2"], "init_std has no effect"),
+        ("", ["CartPole-v1", "--panels", "lrr"], "cannot make panels"),
         ("", ["CartPole-v1", "--plot", "a.doc"], "format"),
     ],
 )

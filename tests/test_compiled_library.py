@@ -75,6 +75,15 @@ def test_params_belong_to_each_loaded_environment(library):
         load_library(library, params=[1])
 
 
+@pytest.mark.slow
+def test_a_copy_in_another_process_has_the_code_that_was_loaded(tmp_path):
+    envs = {}
+    for paid in (1, 5):
+        envs[paid] = load_library(build(tmp_path, reset=f"*(double*)params = {paid}"))
+    result = pgcore.compare(envs, seeds=1, steps=1, lr=0, workers=1)
+    assert result.runs[1].score == pytest.approx(5 * result.runs[0].score)
+
+
 def test_statuses(library):
     for status, flags in enumerate([[False, False], [True, False], [False, True], [True, True]]):
         assert first_step(library, params=[1, status])[1:] == flags

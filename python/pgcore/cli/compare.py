@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-import itertools
 import re
 import sys
 from pathlib import Path
@@ -11,13 +10,13 @@ from typing import Any
 from rich.console import Console
 
 from pgcore import _mpi, runs
-from pgcore._checks import did_you_mean
 from pgcore.cli.errors import UsageError
 from pgcore.cli.flags import SETTING_TYPES, Parser, add_settings, given_settings, parse_setting
 from pgcore.cli.plot import add_plot_flags
 from pgcore.comparison import compare
-from pgcore.comparison.folder import MANIFEST
+from pgcore.comparison.folder import MANIFEST, Folder
 from pgcore.comparison.plotting import check_plot
+from pgcore.config import setting_hint
 
 _OPTIONS = ("seeds", "target", "eval_episodes", "eval_deterministic", "preset")
 _KINDS = {
@@ -32,7 +31,7 @@ _KINDS = {
     "preset": (bool,),
     "panels": (str,),
 }
-_EPILOG = "Every setting of `pgcore train` is a flag here too, and applies to all configs."
+_EPILOG = "Every setting of `pgcore train` is a flag here too, and applies wherever it can."
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
 
 
@@ -64,7 +63,7 @@ def _read_study(path: str) -> dict[str, Any]:
         study["env"] = study.pop("envs")
     for key, value in study.items():
         if key not in _KINDS and key not in SETTING_TYPES:
-            hint = did_you_mean(key, [*_KINDS, *SETTING_TYPES])
+            hint = setting_hint(key, [*_KINDS, *SETTING_TYPES])
             raise ValueError(f"{path}: unknown key {key!r}{hint}")
         if key in _KINDS and type(value) not in _KINDS[key]:
             kinds = " or ".join(kind.__name__ for kind in _KINDS[key])
@@ -89,7 +88,7 @@ def _parse_grid(words: list[str]) -> dict[str, list[Any]]:
         if not equals or not text:
             raise UsageError(f"--grid takes NAME=A,B,..., not {word!r}")
         if name not in SETTING_TYPES and name != "algo":
-            raise UsageError(f"--grid: no setting {name!r}{did_you_mean(name, SETTING_TYPES)}")
+            raise UsageError(f"--grid: no setting {name!r}{setting_hint(name, SETTING_TYPES)}")
         values = _COMMA_OUTSIDE_BRACKETS.split(text)
         grid.setdefault(name, []).extend(parse_setting(name, value) for value in values)
     return grid
@@ -142,14 +141,16 @@ def main(argv: list[str]) -> int:
     panels = args.panels or (None if fixed else in_file)
     if args.plot:
         check_plot(args.plot)
-    numbered = (Path("runs", f"compare-{n}") for n in itertools.count(1))
-    out = args.out or next(path for path in numbered if not path.exists())
+    folder = Folder(args.out)
     try:
-        result = compare(**arguments, out=out, workers=args.workers, progress=not args.quiet)
+        result = compare(
+            **arguments, out=folder, panels=panels, workers=args.workers, progress=not args.quiet
+        )
     except KeyboardInterrupt:
-        if (out / MANIFEST).exists():
-            print(f"To resume, repeat the command with --out {out}", file=sys.stderr)
+        if (folder.path / MANIFEST).exists():
+            print(f"To resume, repeat the command with --out {folder.path}", file=sys.stderr)
         raise
+    out = folder.path
     if _mpi.launcher_rank() > 0:
         return 0
     console = Console()
@@ -162,6 +163,6 @@ def main(argv: list[str]) -> int:
         print(f'For a plot, run pip install ".[plot]" and then pgcore plot {out}')
     elif any(len(run.curve) for run in result.runs):
         path = args.plot or out / "curves.png"
-        result.plot(path, args.x, args.statistic, panels)
+        result.plot(path, args.x, args.statistic)
         print(f"Wrote {path}")
     return 1 if result.failures else 0

@@ -19,12 +19,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-import gymnasium
-
-from pgcore.comparison.run import Run, failed, is_built_in, pack, run_packed, train_and_score
+from pgcore.comparison.copying import is_stateful
+from pgcore.comparison.packing import pack, run_packed
+from pgcore.comparison.run import Run, failed, train_and_score
 from pgcore.comparison.study import Case
+from pgcore.envs import is_built_in
 
 _HEARTBEAT_SECONDS = 0.25
+_EXECUTOR_BROKE = (
+    "a worker died, which broke the executor; without `executor`, only that worker's run fails"
+)
 
 
 class Job(NamedTuple):
@@ -79,6 +83,20 @@ def _processes(workers: int, built_in: bool) -> Iterator[Executor]:
             raise
 
 
+def _death(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "the run's process could not start; check the limits on memory and processes"
+    if exit_code >= 0:
+        return f"the run's process exited with status {exit_code}; look for an exit in its code"
+    name = {s.value: s.name for s in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
+    advice = (
+        "if memory ran out, use a smaller batch or network"
+        if name == "SIGKILL"
+        else "PYTHONFAULTHANDLER=1 shows where a crash happens"
+    )
+    return f"the run's process was killed by {name}; {advice}"
+
+
 class Runner:
     """Runs jobs, and passes each result to `report` on the calling thread."""
 
@@ -100,7 +118,7 @@ class Runner:
                 self._on_processes(list(jobs), workers)
             else:
                 for job in self._submit(jobs, executor):
-                    self._report(job, failed(*job, "the executor broke: a worker died"))
+                    self._report(job, failed(*job, _EXECUTOR_BROKE))
 
     def _prepare(self, cases: Sequence[Case], on_threads: bool) -> bool:
         """Makes each case's call, and says whether all can go to another process."""
@@ -109,8 +127,7 @@ class Runner:
             try:
                 self._calls[key] = partial(run_packed, pack(case))
             except Exception as error:
-                stateful = isinstance(case.env, gymnasium.Env | gymnasium.vector.VectorEnv)
-                if stateful or not on_threads:
+                if is_stateful(case.env) or not on_threads:
                     raise TypeError(
                         f"{case.env_name} cannot be copied for each run ({error}); pass a "
                         "function that makes the environment"
@@ -121,15 +138,23 @@ class Runner:
 
     def _on_processes(self, jobs: list[Job], workers: int) -> None:
         """A worker that dies breaks its pool, so the runs under way are retried one by one."""
-        built_in = all(is_built_in(job.case) for job in jobs)
+        built_in = all(is_built_in(case.env, case.config.env_kwargs) for case, _ in jobs)
         while jobs:
             with _processes(min(workers, len(jobs)), built_in) as pool:
                 jobs = self._submit(jobs, pool, 4 * workers)
             for job in jobs[:workers]:
-                with _processes(1, built_in) as pool:
-                    if self._submit([job], pool, 1):
-                        self._report(job, failed(*job, "the run's process died"))
+                self._alone(job, built_in)
             del jobs[:workers]
+
+    def _alone(self, job: Job, built_in: bool) -> None:
+        worker = None
+        with _processes(1, built_in) as pool:
+            with suppress(BrokenExecutor):
+                pid = pool.submit(os.getpid).result()
+                worker = next((p for p in multiprocessing.active_children() if p.pid == pid), None)
+            died = self._submit([job], pool, 1)
+        if died:
+            self._report(job, failed(*job, _death(worker.exitcode if worker else None)))
 
     def _submit(
         self, jobs: Sequence[Job], executor: Executor, ahead: int | None = None

@@ -2,17 +2,17 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pgcore._extras import require
 from pgcore._files import atomic_write
 from pgcore.comparison.curves import align
-from pgcore.comparison.statistics import STATISTICS, Values, bootstrap
-
-Curves = Mapping[tuple[str, str], Sequence[Values]]
-"""Each seed's curve, by environment and config."""
+from pgcore.comparison.panels import Curves, split
+from pgcore.comparison.statistics import STATISTICS, Values, interval
 
 X_LABELS = {"steps": "Environment steps", "seconds": "Training time (s)"}
 _Y_LABELS = {"mean": "Mean", "iqm": "Interquartile mean"}
@@ -34,7 +34,6 @@ _STYLE = {
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
 }
-_BAND_RESAMPLES = 2000
 _PANELS_ACROSS = 3
 
 
@@ -42,19 +41,20 @@ def _draw_line(axes: Any, seeds: Sequence[Values], x: str, statistic: str, index
     grid, returns = align(seeds, x)
     average = STATISTICS[statistic]
     colour = _COLOURS[index % len(_COLOURS)]
-    if len(seeds) > 1:
-        band = bootstrap(returns, average, _BAND_RESAMPLES)
-        axes.fill_between(grid, *band, color=colour, alpha=0.18, linewidth=0)
+    low, high = interval(returns, statistic)
+    if not np.isnan(low).all():
+        axes.fill_between(grid, low, high, color=colour, alpha=0.18, linewidth=0)
     dashes = _DASHES[index // len(_COLOURS) % len(_DASHES)]
     marker = "o" if len(grid) == 1 else None
     return axes.plot(grid, average(returns), color=colour, ls=dashes, lw=1.4, marker=marker)[0]
 
 
-def _y_label(statistic: str, counts: set[int]) -> str:
+def _y_label(measure: str, statistic: str, counts: set[int], banded: bool) -> str:
     if counts == {1}:
-        return "Episode return"
+        return measure.capitalize()
     seeds = "\N{EN DASH}".join(map(str, sorted({min(counts), max(counts)})))
-    return f"Episode return\n({_Y_LABELS[statistic].lower()} of {seeds} seeds, 95% interval)"
+    band = ", 95% interval" if banded else ""
+    return f"{measure.capitalize()}\n({_Y_LABELS[statistic].lower()} of {seeds} seeds{band})"
 
 
 def check_plot(path: Path) -> str:
@@ -63,19 +63,6 @@ def check_plot(path: Path) -> str:
     if (suffix := path.suffix[1:].lower()) not in known:
         raise ValueError(f"cannot tell a plot's format from {path}: end it in .png, .pdf or .svg")
     return suffix
-
-
-def _split(curves: Curves, setting: str) -> Curves:
-    """Moves `setting=value` from each label to its panel's title."""
-    split = {}
-    for (env, label), seeds in curves.items():
-        words = label.split(", ")
-        moved = [word for word in words if word.startswith(f"{setting}=")]
-        kept = ", ".join(word for word in words if word not in moved)
-        split[", ".join([env, *moved]), kept or "run"] = seeds
-    if split.keys() == curves.keys():
-        raise ValueError(f"cannot make panels by {setting!r}: no config's label names it")
-    return split
 
 
 def plot_curves(
@@ -93,29 +80,33 @@ def plot_curves(
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    curves = {key: kept for key, seeds in curves.items() if (kept := [c for c in seeds if len(c)])}
-    if not curves:
+    one_scale = len({(env, line.measure) for (env, _), line in curves.items() if line}) == 1
+    # Different measures never share an axis.
+    drawn: dict[tuple[str, str], dict[str, list[Values]]] = {}
+    for (title, label), line in (split(curves, panels) if panels else curves).items():
+        if seeds := [curve for curve in line if len(curve)]:
+            drawn.setdefault((title, line.measure), {})[label] = seeds
+    if not drawn:
         raise ValueError("there is nothing to plot: no run has finished an episode")
-    one_scale = len({env for env, _ in curves}) == 1
-    curves = _split(curves, panels) if panels else curves
-    envs, labels = (list(dict.fromkeys(names)) for names in zip(*curves, strict=True))
-    columns = min(len(envs), _PANELS_ACROSS)
-    rows = math.ceil(len(envs) / columns)
-    width, height = (6.4, 3.5) if len(envs) == 1 else (4.2 * columns, 3.1 * rows)
+    labels = list(dict.fromkeys(label for own in drawn.values() for label in own))
+    columns = min(len(drawn), _PANELS_ACROSS)
+    rows = math.ceil(len(drawn) / columns)
+    width, height = (6.4, 3.5) if len(drawn) == 1 else (4.2 * columns, 3.1 * rows)
     entry_width = 0.6 + 0.068 * max(map(len, labels))
     legend_rows = math.ceil(len(labels) / max(1, int(width / entry_width)))
     with matplotlib.rc_context(_STYLE):
         size = max(width, entry_width), height + 0.19 * legend_rows
         figure = Figure(figsize=size, layout="constrained")
         lines = {}
-        for panel, env in enumerate(envs):
+        for panel, ((title, measure), own) in enumerate(drawn.items()):
             shared = figure.axes[0] if one_scale and panel else None
             axes = figure.add_subplot(rows, columns, panel + 1, sharey=shared)
-            own = {label: seeds for (name, label), seeds in curves.items() if name == env}
             for label, seeds in own.items():
                 lines[label] = _draw_line(axes, seeds, x, statistic, labels.index(label))
-            y_label = _y_label(statistic, set(map(len, own.values())))
-            axes.set(title=env, xlabel=X_LABELS[x], ylabel=y_label)
+            y_label = _y_label(
+                measure, statistic, set(map(len, own.values())), bool(axes.collections)
+            )
+            axes.set(title=title, xlabel=X_LABELS[x], ylabel=y_label)
             axes.margins(x=0.01)
             axes.set_xlim(left=0)
             if x == "steps":

@@ -23,9 +23,13 @@ from rich.text import Text
 from pgcore._files import atomic_write
 from pgcore.comparison import statistics
 from pgcore.comparison.curves import COLUMNS
-from pgcore.comparison.folder import Folder
-from pgcore.comparison.plotting import Curves, plot_curves
+from pgcore.comparison.folder import Entry, Folder
+from pgcore.comparison.panels import Curves, Line
+from pgcore.comparison.plotting import plot_curves
 from pgcore.comparison.run import Run
+from pgcore.comparison.scoring import MEASURES, Scoring
+
+_RETURN = MEASURES["start-value"]
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,19 @@ class Summary:
     seconds_to_target: float = math.nan
     steps_per_second: float = math.nan
     """Of one run, on its one core."""
+    measure: str = _RETURN
+    """What the scores, the target and the curves are."""
 
 
-def _summarize(env: str, config: str, target: float | None, runs: Sequence[Run]) -> Summary:
+def _summarize(
+    env: str, config: str, target: float | None, measure: str, runs: Sequence[Run]
+) -> Summary:
     good = [run for run in runs if run.error is None]
-    values: dict[str, Any] = {"target": target}
+    values: dict[str, Any] = {"target": target, "measure": measure}
     if good:
         scores = np.array([run.score for run in good])
         for name, statistic in statistics.STATISTICS.items():
-            estimates = statistic(scores), *statistics.bootstrap(scores, statistic)
+            estimates = statistic(scores), *statistics.interval(scores, name)
             names = name, f"{name}_low", f"{name}_high"
             values |= zip(names, map(float, estimates), strict=True)
         values["steps_per_second"] = sum(r.steps for r in good) / sum(r.seconds for r in good)
@@ -94,17 +102,22 @@ def _short(number: float) -> str:
 _UNITS = ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""))
 
 
-def _estimate(value: float, low: float, high: float) -> str:
+def _estimate(value: float, low: float, high: float, all_equal: bool = False) -> str:
     if math.isnan(value):
         return "-"
     decimals = sum(abs(value) < size for size in (100, 10, 1, 0.1))  # three digits, or so
-    interval = "" if math.isnan(low) else f" [{low:.{decimals}f}, {high:.{decimals}f}]"
+    if math.isnan(low):
+        return f"{value:.{decimals}f}" + " [all equal]" * all_equal
+    while decimals < 9 and f"{low:.{decimals}f}" == f"{high:.{decimals}f}":
+        decimals += 1  # rounding must not pass an interval off as a point
+    interval = f" [{low:.{decimals}f}, {high:.{decimals}f}]"
     return f"{value:.{decimals}f}{interval}"
 
 
 def _table(rows: Sequence[Summary]) -> Table:
     target = rows[0].target
-    title = rows[0].env + ("" if target is None else f" (target {target:g})")
+    measure = "" if rows[0].measure == _RETURN else f", {rows[0].measure}"
+    title = rows[0].env + measure + ("" if target is None else f" (target {target:g})")
     table = Table(
         title=Text(title, "bold"),
         title_justify="left",
@@ -120,7 +133,7 @@ def _table(rows: Sequence[Summary]) -> Table:
         cells = [
             row.config,
             f"{row.seeds}" + (f" ({row.failed} failed)" if row.failed else ""),
-            _estimate(row.mean, row.mean_low, row.mean_high),
+            _estimate(row.mean, row.mean_low, row.mean_high, all_equal=row.seeds > 1),
             _estimate(row.iqm, row.iqm_low, row.iqm_high),
         ]
         if to_target:
@@ -132,9 +145,17 @@ def _table(rows: Sequence[Summary]) -> Table:
 class Comparison:
     """What `compare` returns. Printing it shows the table."""
 
-    def __init__(self, runs: Iterable[Run], targets: dict[str, float | None]) -> None:
+    def __init__(
+        self,
+        runs: Iterable[Run],
+        targets: dict[str, float | None],
+        cases: Sequence[Entry] = (),
+        panels: str | None = None,
+    ) -> None:
         self.runs = list(runs)
         self._targets = targets
+        self._cases = cases
+        self._panels = panels
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -143,7 +164,8 @@ class Comparison:
         manifest = folder.manifest()
         cases, seeds = manifest["cases"], manifest["seeds"]
         runs = (folder.load(index, seed) for index in range(len(cases)) for seed in seeds)
-        return cls(filter(None, runs), {case["env"]: case["settings"]["target"] for case in cases})
+        targets = {case["env"]: case["settings"]["target"] for case in cases}
+        return cls(filter(None, runs), targets, cases)
 
     @property
     def failures(self) -> list[Run]:
@@ -158,13 +180,23 @@ class Comparison:
     @cached_property
     def summary(self) -> list[Summary]:
         """A row for each environment and config."""
-        groups = self._groups().items()
-        return [_summarize(env, config, self._targets[env], runs) for (env, config), runs in groups]
+        lines = self.curves
+        return [
+            _summarize(env, config, self._targets[env], lines[env, config].measure, runs)
+            for (env, config), runs in self._groups().items()
+        ]
 
     @property
     def curves(self) -> Curves:
         """Each seed's learning curve, by environment and config."""
-        return {key: [run.curve for run in runs] for key, runs in self._groups().items()}
+        lines = {}
+        for case in self._cases:
+            applied = {k: v for k, v in case["settings"].items() if k not in case["passed_over"]}
+            measure = Scoring(**case["scoring"]).measure
+            lines[case["env"], case["config"]] = Line([], applied, measure)
+        for run in self.runs:
+            lines.setdefault((run.env, run.config), Line([], {}, _RETURN)).append(run.curve)
+        return lines
 
     def plot(
         self,
@@ -175,9 +207,9 @@ class Comparison:
     ) -> Any:
         """The learning curves, against "steps" or "seconds", as a matplotlib Figure.
 
-        `panels` names a setting of the grid, each of whose values gets a panel of its own.
+        `panels` names a setting that varies, each of whose values gets a panel of its own.
         """
-        return plot_curves(self.curves, path, x, statistic, panels)
+        return plot_curves(self.curves, path, x, statistic, panels or self._panels)
 
     def write_csv(self, folder: str | os.PathLike[str]) -> None:
         """Writes summary.csv, runs.csv and curves.csv."""
@@ -196,6 +228,11 @@ class Comparison:
                 yield Text(f"{config} on {env} failed with seeds {seeds}", "red")
                 for error, count in Counter(run.error for run in bad).most_common(3):
                     yield Text(f"  {count} x {error}")
+        if self.failures:
+            yield Text(
+                "Train a failed seed by itself to look into it. Repeating a comparison in its "
+                "folder tries only the failed runs again."
+            )
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for _, group in itertools.groupby(self.summary, lambda row: row.env):

@@ -10,31 +10,41 @@ from typing import Any
 from pgcore import runs
 from pgcore.comparison.curves import COLUMNS, CurveRecorder
 from pgcore.comparison.folder import MANIFEST
-from pgcore.comparison.plotting import Curves
+from pgcore.comparison.panels import Curves, Line
 from pgcore.comparison.results import Comparison
+from pgcore.comparison.scoring import Scoring
 from pgcore.comparison.statistics import Values
 from pgcore.comparison.study import label_differences
+from pgcore.evaluation import reported_objective
 
 
-def _rows(path: Path) -> Iterator[dict[str, float]]:
+def _rows(path: Path, names: Iterable[str]) -> Iterator[dict[str, float]]:
     with path.open(encoding="utf-8-sig") as file:
         # A run that is still going, or was killed, may end in half a row.
         reader = csv.DictReader(line for line in file if line.endswith("\n"))
         try:
             for row in reader:
-                yield {name: float(row[name] or "nan") for name in (*COLUMNS, "episodes")}
+                yield {name: float(row[name] or "nan") for name in names}
         except KeyError as error:
             raise ValueError(f"{path} has no column {error}") from None
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{path} is damaged at line {reader.line_num}: {error}") from None
 
 
-def _read_run(folder: Path) -> Values:
+def _read_run(folder: Path, scoring: Scoring) -> Values:
     path = folder / runs.METRICS
-    recorder = CurveRecorder(max((row["steps"] for row in _rows(path)), default=1))
-    for row in _rows(path):
+    names = [*COLUMNS, "reward_rate" if scoring.per_step else "episodes"]
+    total_steps = max((row["steps"] for row in _rows(path, names)), default=1)
+    recorder = CurveRecorder(total_steps, per_step=scoring.per_step)
+    for row in _rows(path, names):
         recorder(None, row)
     return recorder.curve
+
+
+def _scoring(settings: dict[str, Any]) -> Scoring:
+    """Only a run that learns its reward rate has recorded it."""
+    recorded: Any = settings if settings.get("reward_rate_lr", True) else {}
+    return Scoring(**reported_objective(recorded))
 
 
 def _find(paths: Iterable[Path]) -> list[Path]:
@@ -49,7 +59,7 @@ def _find(paths: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def _training_curves(folders: Iterable[Path]) -> Iterator[tuple[str, str, list[Values]]]:
+def _training_curves(folders: Iterable[Path]) -> Iterator[tuple[str, str, Line]]:
     """Runs that differ only in their seed share a line."""
     by_env: dict[str, list[tuple[dict[str, Any], dict[int | None, Values]]]] = {}
     for folder in folders:
@@ -59,15 +69,15 @@ def _training_curves(folders: Iterable[Path]) -> Iterator[tuple[str, str, list[V
         seeds = next((seeds for other, seeds in groups if other == settings), None)
         if seeds is None:
             groups.append((settings, seeds := {}))
-        curve = _read_run(folder)
+        curve = _read_run(folder, _scoring(settings))
         if recipe.seed in seeds:  # counting it as a sample would narrow the band
             warnings.warn(f"{folder} repeats another run's seed, and is left out", stacklevel=2)
         else:
             seeds[recipe.seed] = curve
     for env, groups in by_env.items():
         labels = label_differences([settings for settings, _ in groups])
-        for label, (_, seeds) in zip(labels, groups, strict=True):
-            yield env, label, list(seeds.values())
+        for label, (settings, seeds) in zip(labels, groups, strict=True):
+            yield env, label, Line(seeds.values(), settings, _scoring(settings).measure)
 
 
 def read_curves(paths: Iterable[Path]) -> Curves:

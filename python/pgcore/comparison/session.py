@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from pgcore import _mpi
 from pgcore._checks import check_threads, whole_number
 from pgcore._extras import require
 from pgcore.comparison.execution import Job, Runner
-from pgcore.comparison.folder import Folder
+from pgcore.comparison.folder import Folder, describe
+from pgcore.comparison.panels import panel_names
 from pgcore.comparison.results import Comparison
 from pgcore.comparison.run import Run
 from pgcore.comparison.study import Case, Configs, Grid, check_seeds, make_cases
@@ -28,10 +30,11 @@ def compare(
     *,
     grid: Grid | None = None,
     target: float | Mapping[str, float] | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | Folder | None = None,
     eval_episodes: int = 32,
     eval_deterministic: bool = False,
     preset: bool = True,
+    panels: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     progress: bool = True,
@@ -40,9 +43,10 @@ def compare(
     """Trains every environment with every config and seed, one run to a core.
 
     `envs` and `configs` are each one item, a list, or a dict that names them. A config is an
-    algorithm's name, a dict of settings or a config object. `settings` apply to all configs, and
-    `grid` multiplies them by every combination of its lists. With `out`, each run is saved as it
-    ends, and the same call resumes. Under `mpiexec`, every rank makes this call.
+    algorithm's name, a dict of settings or a config object. `settings` apply wherever they can, and
+    `grid` multiplies the configs by every combination of its lists. With `out`, each run is saved
+    as it ends, the same call resumes, and the result has all the folder's seeds. `panels` is the
+    default of the result's `plot`. Under `mpiexec`, every rank makes this call.
     """
     cases = make_cases(
         envs,
@@ -59,8 +63,20 @@ def compare(
     if executor is not None and workers is not None:
         raise ValueError("an executor has its own workers: pass executor or workers, not both")
     workers = check_threads(None) if workers is None else whole_number("workers", workers, 1, 1024)
-    folder = None if out is None else Folder(Path(out))
-    gather = partial(_gather, cases, check_seeds(seeds, len(cases)), folder, workers, progress)
+    targets = {case.env_name: case.target for case in cases}
+    outcome = partial(Comparison, targets=targets, cases=[*map(describe, cases)], panels=panels)
+    if panels is not None:
+        panel_names(outcome([]).curves, panels)
+    seeds = check_seeds(seeds, len(cases))
+    folder = out if out is None or isinstance(out, Folder) else Folder(Path(out))
+
+    def gather(executor: Executor | None) -> Comparison:
+        with folder.claim(cases, seeds) if folder else nullcontext(seeds) as all_seeds:
+            result = outcome(_gather(cases, seeds, all_seeds, folder, workers, progress, executor))
+            if folder:
+                result.write_csv(folder.path)
+        return result
+
     return _over_ranks(gather) if executor is None and _mpi.launched() else gather(executor)
 
 
@@ -103,25 +119,25 @@ def _progress_bar(shown: bool) -> Progress:
 def _gather(
     cases: Sequence[Case],
     seeds: Sequence[int],
+    all_seeds: Sequence[int],
     folder: Folder | None,
     workers: int,
     progress: bool,
     executor: Executor | None,
-) -> Comparison:
-    if folder:
-        folder.claim(cases, seeds)
+) -> list[Run]:
+    """Makes the runs of `seeds` that are missing, and adds the saved ones of `all_seeds`."""
     indices = {id(case): index for index, case in enumerate(cases)}
-    runs: dict[tuple[int, int], Run] = {}
-    jobs = []
-    for seed in seeds:  # seed by seed, so that an interrupted comparison has some of every config
-        for index, case in enumerate(cases):
-            saved = folder.load(index, seed) if folder else None
-            if saved and saved.error is None:
-                runs[index, seed] = saved
-            else:
-                jobs.append(Job(case, seed))
+    order = [(index, seed) for index in range(len(cases)) for seed in all_seeds]
+    runs = {key: saved for key in order if folder and (saved := folder.load(*key))}
+    jobs = [
+        Job(case, seed)
+        for seed in seeds  # seed by seed, so that an interrupted comparison has some of each config
+        for index, case in enumerate(cases)
+        if (index, seed) not in runs or runs[index, seed].error is not None
+    ]
+    total = len(seeds) * len(cases)
     with _progress_bar(progress) as bar:
-        task = bar.add_task("Runs", total=len(runs) + len(jobs), completed=len(runs))
+        task = bar.add_task("Runs", total=total, completed=total - len(jobs))
 
         def report(job: Job, run: Run) -> None:
             runs[indices[id(job.case)], job.seed] = run
@@ -130,8 +146,4 @@ def _gather(
             bar.advance(task)
 
         Runner(report, bar.refresh).run(jobs, executor, workers)
-    ordered = (runs[index, seed] for index in range(len(cases)) for seed in seeds)
-    result = Comparison(ordered, {case.env_name: case.target for case in cases})
-    if folder:
-        result.write_csv(folder.path)
-    return result
+    return [runs[key] for key in order if key in runs]

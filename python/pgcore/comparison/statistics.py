@@ -1,4 +1,4 @@
-"""Averages over seeds, and their bootstrap intervals (Agarwal et al., 2021)."""
+"""Averages over seeds, and their 95% intervals."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
-Statistic = Callable[[Values], Any]
+from pgcore.evaluation import t_quantile
 
-_BATCH_VALUES = 2**18
+Values = NDArray[np.float64]
+
+# With fewer, the interval covers as little as 65% where a run either succeeds or fails.
+IQM_INTERVAL_SEEDS = 16
 
 
 def mean(values: Values) -> Any:
@@ -23,19 +25,23 @@ def iqm(values: Values) -> Any:
     return np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
-STATISTICS: dict[str, Statistic] = {"mean": mean, "iqm": iqm}
+STATISTICS: dict[str, Callable[[Values], Any]] = {"mean": mean, "iqm": iqm}
 
 
-def bootstrap(values: Values, statistic: Statistic, resamples: int = 10_000) -> tuple[Any, Any]:
-    """The 95% percentile interval, resampling the last axis. One sample gives none: NaN."""
+def interval(values: Values, statistic: str) -> tuple[Any, Any]:
+    """Student's interval along the last axis, or NaN where there is none.
+
+    The IQM's is Tukey and McLaughlin's, from the winsorised values, with Yuen's standard error.
+    """
     count = values.shape[-1]
-    if count < 2:
-        return (np.full(values.shape[:-1], np.nan),) * 2
-    random = np.random.default_rng(0)
-    batch = max(1, _BATCH_VALUES // values.size)
-    estimates = [
-        statistic(values[..., random.integers(count, size=(min(batch, left), count))])
-        for left in range(resamples, 0, -batch)
-    ]
-    low, high = np.quantile(np.concatenate(estimates, axis=-1), [0.025, 0.975], axis=-1)
-    return low, high
+    cut, fewest = (count // 4, IQM_INTERVAL_SEEDS) if statistic == "iqm" else (0, 2)
+    half: Any = np.nan
+    if count >= fewest:
+        kept = count - 2 * cut
+        ends = np.sort(values)[..., [cut, count - cut - 1]]
+        winsorized = values.clip(ends[..., :1], ends[..., 1:])
+        error = np.sqrt(winsorized.var(axis=-1) * count / (kept * (kept - 1)))
+        # Equal values do not show that the next would be equal too.
+        half = np.where(ends[..., 0] < ends[..., 1], t_quantile(kept - 1) * error, np.nan)
+    centre = STATISTICS[statistic](values)
+    return centre - half, centre + half

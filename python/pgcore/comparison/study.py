@@ -4,25 +4,29 @@ import itertools
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 
-from pgcore._checks import did_you_mean, whole_number
+from pgcore._checks import did_you_mean, switch, whole_number
+from pgcore.comparison.copying import is_stateful, sample
+from pgcore.comparison.scoring import Scoring, Task, shared_scoring
 from pgcore.config import ALGORITHMS, Config
 from pgcore.envs import LIBRARY_SUFFIXES, NATIVE_ENVS, resolve
+from pgcore.envs.source import Source
 from pgcore.envs.vector import NativeVectorEnv
-from pgcore.presets import DEFAULT_ALGORITHM, make_config
+from pgcore.presets import DEFAULT_ALGORITHM, config_class, make_config
 
 ConfigLike: TypeAlias = str | Config | Mapping[str, Any]
 Configs: TypeAlias = ConfigLike | Sequence[ConfigLike] | Mapping[str, ConfigLike]
 Grid: TypeAlias = Mapping[str, Sequence[Any]]
 
 MAX_RUNS = 1_000_000
+ALL_SETTINGS = {"algo"}.union(*(cls.model_fields for cls in ALGORITHMS.values()))
 
 
 @dataclass(frozen=True)
@@ -36,27 +40,99 @@ class Case:
     target: float | None
     eval_episodes: int
     eval_deterministic: bool
+    scoring: Scoring
+    passed_over: Mapping[str, str]
+    """The settings that do not apply here, each with the reason."""
+
+
+class _Environment:
+    def __init__(self, name: str, env: Any, preset: bool) -> None:
+        self.name = name
+        self.env = env
+        self.preset_id = env if preset and isinstance(env, str) else None
+        self._tasks: dict[Any, Task] = {}
+
+    def task(self, env_kwargs: Mapping[str, Any]) -> Task:
+        key = tuple((name, id(value)) for name, value in env_kwargs.items())
+        if key not in self._tasks:
+            try:
+                with sample(self.env, env_kwargs) as source:
+                    self._tasks[key] = Task.of(source)
+            except (Exception, SystemExit):  # the runs will report it
+                self._tasks[key] = Task()
+        return self._tasks[key]
+
+    def rules_out(self, name: str, value: Any) -> bool:
+        """Whether it is an object, made in a way that the setting can no longer change."""
+        env = self.env
+        if name == "num_envs":
+            own = getattr(env, "num_envs", 1) if is_stateful(env) else None
+            fixed = env.fixed_num_envs if isinstance(env, Source) else own
+            return fixed not in (None, value)
+        is_object = is_stateful(env) or isinstance(env, Source)
+        return is_object and name in ("env_kwargs", "async_envs") and bool(value)
+
+
+class _Fitted(NamedTuple):
+    config: Config
+    task: Task
+    passed_over: dict[str, str]
+    harmless: set[str]
+    """Those of `passed_over` that a single run would accept: defaults, and a preset's."""
 
 
 @dataclass(frozen=True)
 class _Variant:
+    """One of the user's configs."""
+
     name: str | None
     base: Config | None
-    layers: tuple[Mapping[str, Any], ...]
+    own: Mapping[str, Any]
+    shared: Mapping[str, Any]
 
     def stated(self) -> dict[str, Any]:
         """The settings that the user gave, which are those that a label may name."""
-        own = self.base.model_dump(exclude_unset=True) if self.base else {}
-        return own | {name: value for layer in self.layers for name, value in layer.items()}
+        if self.base:
+            return {**self.own, "algo": self.base.algo, **self.shared}
+        return {"algo": DEFAULT_ALGORITHM, **self.shared, **self.own}
 
-    def build(self, env_id: str | None) -> Config:
-        algo = self.stated()["algo"]
-        layers = [{k: v for k, v in layer.items() if k != "algo"} for layer in self.layers]
+    def _build(self, env_id: str | None, point: Mapping[str, Any], skip: Container[str]) -> Config:
+        cls = config_class((self.stated() | dict(point))["algo"])
+        shared, own, point = (
+            {name: value for name, value in layer.items() if name != "algo" and name not in skip}
+            for layer in (self.shared, self.own, point)
+        )
+        above = [shared, point] if self.base else [point]
+        layers = [own, *above] if self.base else [shared, own, *above]
+        # A gae_lambda or n_steps for all configs does not choose `returns` for one that has chosen.
+        chosen = [layer["returns"] for layer in above if "returns" in layer]
+        if returns := chosen[-1] if chosen else cls.with_implied(own).get("returns"):
+            layers = [layer | {"returns": returns} for layer in layers]
         if self.base is None:
-            return make_config(env_id, algo, *layers)
-        if algo != self.base.algo:
-            raise ValueError(f"algo is {algo!r}, but the config is for {self.base.algo!r}")
-        return reduce(lambda config, layer: config.replace(**layer), layers, self.base)
+            return make_config(env_id, cls.algo, *layers)
+        if cls.algo != self.base.algo:
+            raise ValueError(f"algo is {cls.algo!r}, but the config is for {self.base.algo!r}")
+        base = type(self.base)(**own).suggesting(self.base._suggested)
+        return reduce(lambda config, layer: config.replace(**layer), layers[1:], base)
+
+    def fit(self, env: _Environment, point: Mapping[str, Any]) -> _Fitted:
+        """The config for one environment and grid point, less the settings that do not apply."""
+        stated = self.stated() | dict(point)
+        cls = config_class(stated.pop("algo"))
+        passed = {}
+        for name, value in stated.items():
+            if name in ALL_SETTINGS and name not in cls.model_fields:
+                passed[name] = f"{cls.algo} has no setting {name!r}"
+            elif env.rules_out(name, value):
+                passed[name] = f"{env.name} is an object; pass a function that makes it"
+        config = self._build(env.preset_id, point, passed)
+        task = env.task(config.env_kwargs)
+        if task.situation is None:
+            return _Fitted(config.suggesting(stated), task, passed, set())
+        unused = config.unused(task.situation)
+        defaults = {k for k in unused if getattr(config, k) == cls.model_fields[k].default}
+        fitted = config.suggesting(stated).fitted(task.situation)
+        return _Fitted(fitted, task, passed | unused, defaults | config._suggested)
 
 
 def check_seeds(seeds: int | Iterable[int], cases: int) -> list[int]:
@@ -101,9 +177,13 @@ def _named_envs(envs: Any) -> dict[str, Any]:
     return {name: resolve(e) if isinstance(e, NativeVectorEnv) else e for name, e in named}
 
 
+def _own_names(config: Config) -> list[str]:
+    return [name for name in type(config).model_fields if name in config.model_fields_set]
+
+
 def _variant(name: str | None, config: ConfigLike, shared: Mapping[str, Any]) -> _Variant:
     if isinstance(config, Config):
-        return _Variant(name, config, ({"algo": config.algo}, shared))
+        return _Variant(name, config, {k: getattr(config, k) for k in _own_names(config)}, shared)
     if isinstance(config, str):
         config = {"algo": config}
     if not isinstance(config, Mapping):
@@ -111,14 +191,14 @@ def _variant(name: str | None, config: ConfigLike, shared: Mapping[str, Any]) ->
             "a config is an algorithm's name, an object such as pgcore.PPO() or a dict of "
             f"settings, not {config!r}"
         )
-    return _Variant(name, None, ({"algo": DEFAULT_ALGORITHM}, shared, config))
+    return _Variant(name, None, config, shared)
 
 
 def _variants(configs: Configs | None, shared: Mapping[str, Any]) -> list[_Variant]:
     if isinstance(configs, Mapping):
         # A dict names its configs, unless it is itself one config's settings.
-        settings = {"algo"}.union(*(cls.model_fields for cls in ALGORITHMS.values()))
-        if not configs.keys() <= settings or any(isinstance(c, Config) for c in configs.values()):
+        objects = any(isinstance(config, Config) for config in configs.values())
+        if objects or not configs.keys() <= ALL_SETTINGS:
             return [_variant(str(name), config, shared) for name, config in configs.items()]
     listed: Any = configs if isinstance(configs, list | tuple) else [configs or {}]
     if not listed:
@@ -140,8 +220,12 @@ def _show(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def describe_setting(name: str, value: Any) -> str:
+    return str(value) if name == "algo" else f"{name}={_show(value)}"
+
+
 def _describe(settings: Mapping[str, Any]) -> list[str]:
-    return [v if name == "algo" else f"{name}={_show(v)}" for name, v in settings.items()]
+    return list(itertools.starmap(describe_setting, settings.items()))
 
 
 def label_differences(settings: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -162,14 +246,35 @@ def label_differences(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     return labels
 
 
-def _target(target: Any, name: str, env: Any) -> float | None:
+def _target(target: Any, name: str, env: Any, scoring: Scoring) -> float | None:
     value = target.get(name) if isinstance(target, Mapping) else target
     if value is None:
         spec = gymnasium.registry.get(env) if isinstance(env, str) else None
-        return None if spec is None else spec.reward_threshold
+        # Gymnasium's threshold is a return.
+        return None if spec is None or scoring.per_step else spec.reward_threshold
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"target must be a finite number, not {value!r}")
     return float(value)
+
+
+def _pass_over_alike(setting: str, fits: Sequence[_Fitted], rest: Sequence[str]) -> None:
+    """Where one of a grid's values is passed over, so are the others, such as a switch's false.
+
+    `rest` is each fit's label without the setting.
+    """
+    pairs = list(zip(rest, (fit.passed_over for fit in fits), strict=True))
+    reasons = {key: passed[setting] for key, passed in pairs if setting in passed}
+    for key, passed in pairs:
+        if key in reasons:
+            passed[setting] = reasons[key]
+
+
+def _require_effect(names: Iterable[str], fits: Sequence[_Fitted], where: str) -> None:
+    for name in names:
+        idle = all(name in fit.passed_over for fit in fits)
+        if idle and not all(name in fit.harmless for fit in fits):
+            reasons = dict.fromkeys(fit.passed_over[name] for fit in fits)
+            raise ValueError(f"{name} has no effect in {where}: {'; '.join(reasons)}")
 
 
 def make_cases(
@@ -189,29 +294,40 @@ def make_cases(
         if name not in named_envs:
             hint = did_you_mean(str(name), named_envs)
             raise ValueError(f"there is a target for {name!r}, which is not compared{hint}")
+    eval_episodes = whole_number("eval_episodes", eval_episodes, 1, 10**8)
     points = _grid_points(grid)
-    bases = _variants(configs, shared)
+    variants = _variants(configs, shared)
     varied = [name for name, values in grid.items() if len(values) > 1]
     # The grid overrides the configs, so what it sets no longer tells them apart.
-    stated = [base.stated() | points[0] for base in bases]
-    variants, labels = [], []
-    for base, automatic in zip(bases, label_differences(stated), strict=True):
-        prefix = [base.name or automatic] if base.name or len(bases) > 1 or not varied else []
-        for point in points:
-            variants.append(_Variant(None, base.base, (*base.layers, point)))
-            labels.append(", ".join(prefix + _describe({name: point[name] for name in varied})))
-    _require_distinct("config", labels)
-    eval_episodes = whole_number("eval_episodes", eval_episodes, 1, 10**8)
-    return [
-        Case(
-            name,
-            label,
-            env,
-            variant.build(env if preset and isinstance(env, str) else None),
-            _target(target, name, env),
-            eval_episodes,
-            bool(eval_deterministic),
-        )
-        for name, env in named_envs.items()
-        for label, variant in zip(labels, variants, strict=True)
-    ]
+    automatic = label_differences([variant.stated() | points[0] for variant in variants])
+    names = [variant.name or label for variant, label in zip(variants, automatic, strict=True)]
+
+    def label(index: int, point: Mapping[str, Any], without: Container[str] = ()) -> str:
+        words = _describe({name: point[name] for name in varied if name not in without})
+        named = variants[index].name or len(variants) > 1 or not words
+        return ", ".join([names[index], *words] if named else words)
+
+    combinations = list(itertools.product(range(len(variants)), points))
+    _require_distinct("config", itertools.starmap(label, combinations))
+    cases = []
+    fits: list[list[_Fitted]] = [[] for _ in variants]
+    for name, env in named_envs.items():
+        environment = _Environment(name, env, preset)
+        own = [variants[index].fit(environment, point) for index, point in combinations]
+        for setting in varied:
+            rest = [label(index, point, without=[setting]) for index, point in combinations]
+            _pass_over_alike(setting, own, rest)
+        # Grid points that differ only in what was passed over share a label, and are run once.
+        rows: dict[str, _Fitted] = {}
+        for (index, point), fit in zip(combinations, own, strict=True):
+            fits[index].append(fit)
+            rows.setdefault(label(index, point, fit.passed_over), fit)
+        fitted, tasks, *_ = zip(*rows.values(), strict=True)
+        for (text, fit), scoring in zip(rows.items(), shared_scoring(fitted, tasks), strict=True):
+            goal = _target(target, name, env, scoring)
+            evaluation = eval_episodes, switch("eval_deterministic", eval_deterministic), scoring
+            cases.append(Case(name, text, env, fit.config, goal, *evaluation, fit.passed_over))
+    _require_effect([*shared, *grid], [fit for own in fits for fit in own], "this comparison")
+    for variant, name, own in zip(variants, names, fits, strict=True):
+        _require_effect(variant.own, own, f"the config {name!r}")
+    return cases
