@@ -1,5 +1,7 @@
 """Small Python environments whose right answers are known."""
 
+from contextlib import closing
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -51,6 +53,17 @@ def as_route(route, envs):
     if route == "factory":
         return lambda: next(remaining)
     return SyncVectorEnv([lambda: next(remaining)] * len(envs), autoreset_mode=route)
+
+
+def collect(route, make, num_envs=2, **settings):
+    """A seeded batch. Besides ROUTES, `route` may be "workers" or "make_vec"."""
+    policy = make_policy(make())
+    if route == "make_vec":
+        return pgcore.rollout(policy, pgcore.make_vec(make, num_envs), seed=0, **settings)
+    if route in MODES:
+        make = as_route(route, [make() for _ in range(num_envs)])
+    with closing(pgcore.envs.resolve(make, async_envs=route == "workers")) as source:
+        return pgcore.rollout(policy, source, num_envs=num_envs, seed=0, **settings)
 
 
 def make_policy(env=Counter, **settings):

@@ -208,7 +208,7 @@ OBS = np.zeros(2, np.float32)
     ("result", "error", "message"),
     [
         ((np.zeros(1), 0.0, False, False, {}), ValueError, r"obs must have shape \(2,\)"),
-        ((np.zeros((1, 2)), 0.0, False, False, {}), ValueError, r"obs must .* not \(1, 2\)"),
+        ((np.zeros((2, 2)), 0.0, False, False, {}), ValueError, r"obs must .* not \(2, 2\)"),
         ((np.array(["1", "2"]), 0.0, False, False, {}), TypeError, "obs must be real numbers"),
         ((None, 0.0, False, False, {}), TypeError, "obs must be real numbers"),
         ((OBS, None, False, False, {}), TypeError, "reward must be real numbers"),
@@ -259,7 +259,6 @@ class Fails(Counter):
         raise self.error()
 
 
-@pytest.mark.filterwarnings("ignore:.*ERROR")
 @pytest.mark.parametrize("route", [*ROUTES, "workers"])
 @pytest.mark.parametrize(
     "error", [partial(ValueError, "boom"), partial(SimulatorError, 7, "boom"), KeyboardInterrupt]
@@ -301,7 +300,6 @@ def test_workers_are_separate_processes_that_end_with_the_trainer():
     assert not pids & {child.pid for child in multiprocessing.active_children()}
 
 
-@pytest.mark.filterwarnings("ignore:.*ERROR")
 def test_a_wrong_shape_in_a_worker_is_not_broadcast():
     make = partial(Returns, (np.zeros(1), 0.0, False, False, {}))
     with pytest.raises(ValueError, match=r"Returns \(environment 0\): obs must have shape"):

@@ -133,8 +133,7 @@ def test_an_environment_may_overwrite_its_observation(route):
 
     batch = pgcore.rollout(make_policy(), as_route(route, [Reuses()]), episodes=2, num_envs=1)
     assert batch.obs[batch.valid][:, 0].tolist() == [0, 1, 2] * 2
-    if route != gymnasium.vector.AutoresetMode.SAME_STEP:  # where Gymnasium itself keeps no copy
-        assert batch.final_obs[batch.terminated][:, 0].tolist() == [3, 3]
+    assert batch.final_obs[batch.terminated][:, 0].tolist() == [3, 3]
 
 
 @pytest.mark.parametrize("route", ["factory", MODES[0]])

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ import gymnasium
 
 from pgcore._extras import require
 from pgcore._files import atomic_write
-from pgcore.envs import LIBRARY_SUFFIXES, NATIVE_ENVS
+from pgcore.envs import LIBRARY_SUFFIXES, is_built_in
+from pgcore.envs.generators import Generators
+from pgcore.envs.gym import gymnasium_source
+from pgcore.envs.masks import current_mask
 from pgcore.policy import Policy
 
 MAX_FRAMES = 1000
@@ -28,7 +32,8 @@ def record(
     max_episode_steps: int | None,
 ) -> int:
     """Writes the GIF and returns how many frames were drawn."""
-    if env_id.endswith(LIBRARY_SUFFIXES) or env_id in NATIVE_ENVS.keys() - gymnasium.registry:
+    only_built_in = is_built_in(env_id, env_kwargs) and env_id not in gymnasium.registry
+    if only_built_in or env_id.endswith(LIBRARY_SUFFIXES):
         raise ValueError(f"{env_id} has no Gymnasium renderer, so it cannot be recorded")
     # Frames are drawn off screen, so neither a display nor a sound card is needed.
     for name, value in (
@@ -39,8 +44,10 @@ def record(
         os.environ.setdefault(name, value)
     image = require("PIL.Image", extra="gif")
     require("pygame", extra="gif")
-    kwargs = {"max_episode_steps": max_episode_steps, **env_kwargs, "render_mode": "rgb_array"}
-    with gymnasium.make(env_id, **kwargs) as env:
+    source = gymnasium_source(env_id, {**env_kwargs, "render_mode": "rgb_array"}, async_envs=False)
+    envs: Any = source.vectorize(1, seed, max_episode_steps)
+    with closing(envs), Generators(seed):
+        (env,) = envs.envs
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise ValueError(f"{env_id} has no 'rgb_array' render mode, so it cannot be recorded")
         fps = env.metadata.get("render_fps") or 30
@@ -70,9 +77,7 @@ def _play(
     step, ended = 0, False
     yield step
     while not ended:
-        mask = info.get("action_mask")
-        if mask is None and env.has_wrapper_attr("action_masks"):
-            mask = env.get_wrapper_attr("action_masks")()
+        mask = current_mask(policy.codec, env, obs, info)
         obs, _, terminated, truncated, info = env.step(policy.act(obs, deterministic, mask=mask))
         step, ended = step + 1, terminated or truncated
         yield step

@@ -10,12 +10,17 @@ import numpy as np
 
 from pgcore import _core
 from pgcore._checks import numbers
-from pgcore._spaces import Codec, ObservationCodec, Rows
+from pgcore._spaces import MASK_KEY, Codec, ObservationCodec, Rows
+from pgcore.envs.generators import Generators
+from pgcore.envs.masks import (
+    has_mask_attribute,
+    refuse_unfit_key,
+    side_mask,
+    takes_side_mask,
+)
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
-MASK_KEY = "action_mask"
-MASK_METHOD = "action_masks"
 PROBE_SEED = 0  # fixed, because a wrapper may remember what the probing reset returned
 
 _STEP_RESULT = ("obs", "reward", "terminated", "truncated", "info")
@@ -38,6 +43,8 @@ def unpack(method: str, result: Any) -> Sequence[Any]:
     is_sequence = isinstance(result, (tuple, list))
     if not is_sequence or len(result) != len(parts):
         found = f"{len(result)} values" if is_sequence else type(result).__name__
+        if method == "step" and found == "4 values":
+            found += ", as in the old gym package"
         raise TypeError(f"{method}() must return ({', '.join(parts)}), not {found}")
     if not isinstance(result[-1], (dict, Mapping)):
         raise TypeError(f"the info of {method}() must be a dict, not {type(result[-1]).__name__}")
@@ -45,14 +52,15 @@ def unpack(method: str, result: Any) -> Sequence[Any]:
     return checked
 
 
-def encode_obs(codec: ObservationCodec, obs: Any, batch: tuple[int, ...] = ()) -> Rows:
-    rows, found = codec.encode(obs)
-    if found != batch:
-        leaf = codec.leaves[0]
-        raise ValueError(
-            f"{leaf.name} must have shape {batch + leaf.shape}, not {found + leaf.shape}"
-        )
-    return rows
+def encode_obs(codec: ObservationCodec, obs: Any, terminated: bool = False) -> Rows:
+    """One observation's row. Nothing learns from a terminal one, so that may be anything."""
+    try:
+        row: Rows = codec.encode(obs, ())[0][0]
+    except (TypeError, ValueError):
+        if not terminated:
+            raise
+        return np.zeros(codec.width, np.float32)
+    return row
 
 
 def is_plain(value: Any, shape: tuple[int, ...] | None) -> bool:
@@ -92,23 +100,40 @@ class Adapter(ABC):
     """The core writes `actions` and `active`, calls `step`, and reads the other arrays."""
 
     can_pause: ClassVar[bool]
+    remake: Callable[[int], Any] | None = None
+    """Makes the environments anew from a seed. It is set if their constructor draws numbers."""
 
-    def __init__(self, name: str, codec: Codec, num_envs: int, masked: bool) -> None:
+    def __init__(self, name: str, codec: Codec, num_envs: int, envs: Any) -> None:
         self.name = name
         self.codec = codec
         self.num_envs = num_envs
-        self.masked = masked
         self.closed = False
+        self._generators = Generators(PROBE_SEED)
+        self._attach(envs)
+        self._mask_in_obs = bool(codec.mask_leaves)
+        self._has_side_mask = False
+        self._takes_side_mask = takes_side_mask(codec)
+        if self._takes_side_mask:
+            with self._generators:
+                self._has_side_mask = self._shows_mask()
+            if not self._has_side_mask:
+                refuse_unfit_key(name, codec)
+        self.masked = self._mask_in_obs or self._has_side_mask
+        # Whether to look at `action_masks` after the next step, for a mask that reset did not give.
+        self._watches = self._takes_side_mask and not self.masked
         width = codec.obs.width
         self.actions = np.zeros((num_envs, codec.actions.width), np.float32)
         self.active = np.ones(num_envs, bool)
-        self.obs = np.zeros((num_envs, width + masked * codec.actions.logits), np.float32)
+        self.obs = np.zeros((num_envs, width + self.masked * codec.actions.logits), np.float32)
         self.final_obs = np.zeros_like(self.obs)
+        self.final_obs[:, width:] = 1  # no action follows it, so it needs no mask
         self.rewards = np.zeros(num_envs, np.float32)
         self.flags = np.zeros(num_envs, np.int32)
         # Tells the core to start new episodes, because something else has used the environments.
         self.stale = np.zeros(1, bool)
         self._features, self._masks = self.obs[:, :width], self.obs[:, width:]
+        self._final_features = self.final_obs[:, :width]
+        self._mask_shape = (codec.actions.logits,)
         self._seeds: list[int] | None = None
         # A flat observation of the right shape and type is copied straight into a view of its row.
         self._shape = codec.obs.leaves[0].shape if codec.obs.flat else None
@@ -121,16 +146,21 @@ class Adapter(ABC):
     def seed(self, seed: int, first_index: int) -> None:
         """Takes effect at the next reset."""
         self._seeds = [stream_seed(seed, first_index + i) for i in range(self.num_envs)]
+        self._generators = Generators(self._seeds[0])
 
-    def enter(self) -> None:  # noqa: B027
+    def enter(self) -> None:
         """The core calls it before each rollout."""
+        self._generators.__enter__()
 
-    def leave(self) -> None:  # noqa: B027
+    def leave(self) -> None:
         """The core calls it after each rollout, also one that failed."""
+        self._generators.__exit__()
 
     def reset(self) -> None:
         if self.closed:
             raise RuntimeError(f"{self.name} has been closed")
+        if self.remake and self._seeds:
+            self._attach(self.remake(self._seeds[0]))
         self._reset(self._seeds)
         self._seeds = None
         self.stale[0] = False
@@ -138,6 +168,14 @@ class Adapter(ABC):
     def retire(self) -> None:
         """Refuses further rollouts."""
         self.closed = self.stale[0] = True
+
+    @abstractmethod
+    def _attach(self, envs: Any) -> None:
+        """Takes the environments to step."""
+
+    @abstractmethod
+    def _shows_mask(self) -> bool:
+        """Resets, to see whether a mask comes beside the observation."""
 
     @abstractmethod
     def _reset(self, seeds: list[int] | None) -> None: ...
@@ -159,26 +197,21 @@ class Adapter(ABC):
     def _label(self, lane: int) -> str:
         return f"{self.name} (environment {lane})"
 
-    def _write_mask(self, lane: int, mask: Any, ended: bool = False) -> None:
-        """No action follows an episode's last observation, so that one needs no mask."""
-        if mask is not None:
-            encode = self.codec.actions.encode_mask
-            self._masks[lane] = named(self._label(lane), encode, mask, ())
-        elif not ended:
+    def _write_mask(self, lane: int, mask: Any) -> None:
+        if mask is None:
             raise ValueError(f"{self._label(lane)}: the action mask is missing from a later step")
-        if ended and (mask is None or not self._masks[lane].any()):
-            self._masks[lane] = 1
+        if not (is_plain(mask, self._mask_shape) and mask.dtype.kind == "b"):
+            mask = named(self._label(lane), self.codec.actions.encode_mask, mask, ())
+        self._masks[lane] = mask
 
-    def _refuse_late_mask(self) -> None:
-        if self.codec.actions.categories:
-            raise ValueError(
-                f"{self.name}: step() gives info[{MASK_KEY!r}], so reset() must give it too"
-            )
+    def _copy_masks_from_obs(self, lanes: Any = slice(None)) -> None:
+        self._masks[lanes] = named(self.name, self.codec.mask_in, self._features[lanes])
 
-
-def mask_method(env: Env) -> Callable[[], Any] | None:
-    found = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
-    return found if callable(found) else None
+    def _late_mask(self) -> ValueError:
+        return ValueError(
+            f"{self.name} gives an action mask later on, so its first reset() must give it too; "
+            "where every action is legal, give all ones"
+        )
 
 
 class ListAdapter(Adapter):
@@ -186,45 +219,52 @@ class ListAdapter(Adapter):
 
     can_pause = True
 
-    def __init__(self, name: str, codec: Codec, envs: Sequence[Env]) -> None:
-        self._envs = envs
-        discrete = bool(codec.actions.categories)
-        self._mask_methods = [mask_method(env) if discrete else None for env in envs]
-        masked = discrete and (
-            self._mask_methods[0] is not None
-            or MASK_KEY in named(name, unpack, "reset", envs[0].reset(seed=PROBE_SEED))[1]
-        )
-        super().__init__(name, codec, len(envs), masked)
-        self._ages = [0] * len(envs)
+    def __init__(self, name: str, codec: Codec, num_envs: int, envs: Sequence[Env]) -> None:
+        super().__init__(name, codec, num_envs, envs)
+        self._ages = [0] * num_envs
         self._views = [row.reshape(self._shape or ()) for row in self._features if codec.obs.flat]
+
+    def _attach(self, envs: Sequence[Env]) -> None:
+        self._envs = envs
         for env in envs:
             self._claim(env)
+
+    def _shows_mask(self) -> bool:
+        _, info = named(self.name, unpack, "reset", self._envs[0].reset(seed=PROBE_SEED))
+        return side_mask(self._envs[0], info) is not None
 
     def _reset(self, seeds: list[int] | None) -> None:
         for lane, env in enumerate(self._envs):
             self._claim(env)
             self._start(lane, env.reset(seed=seeds[lane]) if seeds else env.reset())
+        if self._mask_in_obs:
+            self._copy_masks_from_obs()
 
     def _start(self, lane: int, result: Any) -> None:
-        obs, info = named(self._label(lane), unpack, "reset", result)
+        if not (type(result) is tuple and len(result) == 2 and type(result[1]) is dict):
+            named(self._label(lane), unpack, "reset", result)
+        obs, info = result
         self._ages[lane] = 0
-        self._write_obs(lane, obs)
-        if self.masked:
-            self._write_mask(lane, self._mask(lane, info))
+        self._write_obs(lane, obs, False)
+        self._take_side_mask(lane, info)
 
-    def _write_obs(self, lane: int, obs: Any) -> None:
+    def _write_obs(self, lane: int, obs: Any, terminated: bool) -> None:
         if is_plain(obs, self._shape):
             self._views[lane][...] = obs
         else:
-            self._features[lane] = named(self._label(lane), encode_obs, self.codec.obs, obs)
+            codec = self.codec.obs
+            self._features[lane] = named(self._label(lane), encode_obs, codec, obs, terminated)
 
-    def _mask(self, lane: int, info: Mapping[str, Any]) -> Any:
-        method = self._mask_methods[lane]
-        return method() if method else info.get(MASK_KEY)
+    def _take_side_mask(self, lane: int, info: Mapping[str, Any]) -> None:
+        if self._has_side_mask:
+            self._write_mask(lane, side_mask(self._envs[lane], info))
+        elif self._takes_side_mask and side_mask(self._envs[lane], info) is not None:
+            raise self._late_mask()
 
     def step(self, time_limit: int) -> None:
         actions, ages, rewards, flags = self._own_actions(), self._ages, self.rewards, self.flags
         flags.fill(0)
+        looks = self._has_side_mask or self._watches
         for lane, active in enumerate(self.active.tolist()):
             if not active:
                 flags[lane] = _core.SKIPPED
@@ -240,15 +280,16 @@ class ListAdapter(Adapter):
             ):
                 result = named(self._label(lane), checked_step, result)
             obs, rewards[lane], terminated, truncated, info = result
-            self._write_obs(lane, obs)
+            self._write_obs(lane, obs, terminated)
             ages[lane] += 1
             truncated = truncated or 0 < time_limit <= ages[lane]
-            if self.masked:
-                mask = None if terminated else self._mask(lane, info)
-                self._write_mask(lane, mask, ended=bool(terminated or truncated))
-            elif MASK_KEY in info:
-                self._refuse_late_mask()
             if terminated or truncated:
                 flags[lane] = _core.TERMINATED * terminated + _core.TRUNCATED * truncated
-                self.final_obs[lane] = self.obs[lane]
+                self._final_features[lane] = self._features[lane]
                 self._start(lane, self._envs[lane].reset())
+            elif looks or MASK_KEY in info:
+                self._take_side_mask(lane, info)
+        if self._mask_in_obs:
+            self._copy_masks_from_obs()
+        elif self._watches:
+            self._watches = any(map(has_mask_attribute, self._envs))

@@ -3,28 +3,47 @@
 import dataclasses
 import importlib
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version
 from gymnasium.vector import SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import TimeLimit
 from gymnasium.wrappers.vector import DictInfoToList
 
 from pgcore import _core
 from pgcore._checks import check_seed, did_you_mean, whole_number
-from pgcore.envs.adapters import Adapter, Env, ListAdapter
-from pgcore.envs.source import Source
+from pgcore._spaces import ObservationCodec
+from pgcore.envs.adapters import (
+    PROBE_SEED,
+    Adapter,
+    Env,
+    ListAdapter,
+    checked_step,
+    encode_obs,
+    named,
+    unpack,
+)
+from pgcore.envs.generators import make_seeded
+from pgcore.envs.masks import layers
+from pgcore.envs.source import Source, TimeLimit
 from pgcore.envs.vector import NativeVectorEnv, VectorSource
 from pgcore.envs.vector_adapter import Vector, VectorAdapter, all_have, envpool_config
 from pgcore.envs.workers import WorkerAdapter, Workers
 
+MAX_ENVS = 16_384
+MAX_PROCESSES = 256  # each holds three files open, and the usual limit on those is 1,024
+
 _LIMIT_ATTRIBUTE = "_max_episode_steps"  # of Gymnasium's TimeLimit wrapper
 _ENVPOOL_NO_LIMIT = 2**31 - 1
+_OLD_GYM = (
+    "the old gym package, which pgcore does not run; port it to gymnasium, or wrap it with shimmy"
+)
 
 
 def _closer(owner: object, close: Callable[[], Any]) -> Callable[[], Any]:
@@ -41,16 +60,74 @@ def _name(env: Any) -> str:
 
 
 def _own_limit(env: Env) -> int | None:
-    has_limit = env.has_wrapper_attr(_LIMIT_ATTRIBUTE)
-    limit = env.get_wrapper_attr(_LIMIT_ATTRIBUTE) if has_limit else None
-    return limit if isinstance(limit, int) and 0 < limit < 2**31 else None
+    limits = (getattr(layer, _LIMIT_ATTRIBUTE, None) for layer in layers(env))
+    return min(filter(None, map(_as_limit, limits)), default=None)
+
+
+def _as_limit(value: Any) -> int | None:
+    return value if isinstance(value, int) and 0 < value < _ENVPOOL_NO_LIMIT else None
+
+
+def _own_vector_limit(envs: Vector) -> int | None:
+    base: Any = envs.unwrapped
+    if pool := envpool_config(envs):
+        return _as_limit(pool["max_episode_steps"])
+    if all_have(envs, _LIMIT_ATTRIBUTE):
+        return max(filter(None, map(_as_limit, base.get_attr(_LIMIT_ATTRIBUTE))), default=None)
+    return _as_limit(getattr(base, "max_episode_steps", None))
+
+
+def _refuse_old_gym(env: Any) -> None:
+    if any(cls.__module__.partition(".")[0] == "gym" for cls in type(env).__mro__):
+        raise TypeError(f"{type(env).__name__} is an environment of {_OLD_GYM}")
+
+
+def _make_like(make: Callable[[], Env], name: str, spaces: tuple[Any, Any]) -> Env:
+    env = make()
+    if (found := (env.observation_space, env.action_space)) != spaces:
+        env.close()
+        raise ValueError(
+            f"every {name} must have the same spaces, but one has {found} and another {spaces}"
+        )
+    return env
 
 
 class _Borrowed(gymnasium.Wrapper[Any, Any, Any, Any]):
     """The user's own instance, which is theirs to close."""
 
+    def reset(self, **arguments: Any) -> Any:
+        return self.env.reset(**arguments)
+
     def close(self) -> None:
         pass
+
+
+class _Conforming(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Brings what training accepts into the exact forms that Gymnasium's vectors demand."""
+
+    def __init__(self, env: Env, name: str, codec: ObservationCodec) -> None:
+        super().__init__(env)
+        self._name, self._codec = name, codec
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.env.reset(seed=seed, **({"options": options} if options else {}))
+        obs, info = named(self._name, unpack, "reset", result)
+        return self._conform(obs, False), info
+
+    def step(self, action: Any) -> Any:
+        obs, *rest = named(self._name, checked_step, self.env.step(action))
+        return self._conform(obs, rest[1]), *rest
+
+    def _conform(self, obs: Any, terminated: bool) -> Any:
+        with suppress(TypeError, ValueError):
+            if all(_fits(leaf.pick(obs), leaf.space) for leaf in self._codec.leaves):
+                return obs
+        row = named(self._name, encode_obs, self._codec, obs, terminated)
+        return self._codec.decode(np.nan_to_num(row) if terminated else row)
+
+
+def _fits(array: Any, space: Any) -> bool:
+    return bool(array.shape == space.shape and np.can_cast(array.dtype, space.dtype, "same_kind"))
 
 
 class SeededVectorEnv(SyncVectorEnv):
@@ -67,14 +144,22 @@ class SeededVectorEnv(SyncVectorEnv):
 
 
 class FactorySource(Source):
-    """Environments from `make`. `first` is one that it has made, which shows the spaces."""
+    """Environments from `make`. `first` is one that it has made, which shows the spaces.
+
+    If making it drew from the global generators, the others are made once the seed is known.
+    """
 
     native = False
 
     def __init__(
-        self, make: Callable[[], Env], first: Env, time_limit: int | None, async_envs: bool
+        self,
+        make: Callable[[], Env],
+        first: Env,
+        draws: bool = False,
+        async_envs: bool = False,
+        time_limit: int | None = None,
     ) -> None:
-        self._make = make
+        self._draws = draws
         self._async = async_envs
         self._spare = spare = [first]
         self._closers = [_closer(self, lambda: spare.pop().close() if spare else None)]
@@ -82,49 +167,70 @@ class FactorySource(Source):
         for space in ("observation_space", "action_space"):
             if not hasattr(first, space):
                 raise TypeError(f"{_name(first)} has no {space}")
-        super().__init__(_name(first), first.observation_space, first.action_space, time_limit)
+        spaces = first.observation_space, first.action_space
+        super().__init__(_name(first), *spaces, time_limit)
+        self.own_limit = _own_limit(first)
+        self._make = partial(_make_like, make, self.name, spaces)
 
-    def _make_envs(self, count: int, cleanup: ExitStack) -> list[Env]:
-        envs = []
-        for _ in range(count):
-            env = self._spare.pop() if self._spare else self._make()
-            cleanup.callback(env.close)
-            envs.append(env)
-            spaces = env.observation_space, env.action_space
-            if spaces != (self.observation_space, self.action_space):
-                raise ValueError(
-                    f"every {self.name} must have the same spaces, but one has {spaces} and "
-                    f"another {(self.observation_space, self.action_space)}"
-                )
+    def _require_few(self, count: int) -> None:
+        most, what = (MAX_PROCESSES, "processes") if self._async else (MAX_ENVS, "environments")
+        if count > most:
+            raise ValueError(
+                f"num_envs is {count}, but {self.name} runs in Python, where the limit is {most} "
+                f"{what}; for a larger batch, raise num_steps"
+            )
+
+    def _make_envs(self, count: int, cleanup: ExitStack, seed: int) -> list[Env]:
+        """Replaces the environments that `cleanup` closes."""
+        cleanup.close()
+        envs: list[Env] = []
+
+        def make_all() -> None:
+            while len(envs) < count:
+                envs.append(self._spare.pop() if self._spare else self._make())
+                cleanup.callback(envs[-1].close)
+
+        make_seeded(make_all, seed)
         if len({id(env.unwrapped) for env in envs}) < count:
             cleanup.pop_all()  # an object that the factory did not make is the user's to close
             raise ValueError(f"the factory must make a new {self.name} on each call")
         return envs
 
     def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
+        self._require_few(num_envs)
         adapter: Adapter
-        with ExitStack() as cleanup:
+        made = ExitStack()
+        with ExitStack() as on_failure:
+            on_failure.push(made)
             if self._async:
                 self._closers[0]()
-                workers = Workers(self.name, self._make, num_envs)
-                cleanup.callback(workers.close)
+                workers = Workers(self.name, self.codec, self._make, num_envs)
+                made.callback(workers.close)
                 adapter = WorkerAdapter(self.name, self.codec, workers)
             else:
-                adapter = ListAdapter(self.name, self.codec, self._make_envs(num_envs, cleanup))
-            self._closers.append(_closer(adapter, cleanup.pop_all().close))
+                envs = self._make_envs(1 if self._draws else num_envs, made, PROBE_SEED)
+                adapter = ListAdapter(self.name, self.codec, num_envs, envs)
+                if self._draws:
+                    adapter.remake = partial(self._make_envs, num_envs, made)
+            on_failure.pop_all()
+        self._closers.append(_closer(adapter, made.close))
         self._adapters.add(adapter)
         return adapter.connect()
 
     def vectorize(self, num_envs: int, seed: int | None, max_episode_steps: int | None) -> Vector:
-        limit = self.time_limit
-        if max_episode_steps is not None:
-            limit = whole_number("max_episode_steps", max_episode_steps)
+        self._require_few(num_envs)
+        limit = TimeLimit(self, max_episode_steps, whole_episodes=False).steps
+
+        def wrap(env: Env) -> Env:
+            env = _Conforming(env, self.name, self.codec.obs)
+            env = gymnasium.wrappers.OrderEnforcing(env) if self.env_id else env
+            return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+        if self._draws:
+            self._closers[0]()
         with ExitStack() as cleanup:
-            envs = self._make_envs(num_envs, cleanup)
-            if limit and limit != _own_limit(envs[0]):
-                envs = [TimeLimit(env, limit) for env in envs]
-            remaining = iter(envs)
-            vector = SeededVectorEnv([partial(next, remaining)] * num_envs)
+            envs = self._make_envs(num_envs, cleanup, check_seed(seed))
+            vector = SeededVectorEnv([partial(wrap, env) for env in envs])
             vector.first_seed = None if seed is None else check_seed(seed)
             cleanup.pop_all()
         return vector
@@ -138,33 +244,47 @@ class FactorySource(Source):
 
 
 class GymVectorSource(Source):
-    """A VectorEnv, used as it is. It is closed only if pgcore called the factory that made it."""
+    """A VectorEnv, used as it is. It is closed only if pgcore called the factory that made it.
+
+    `remake` is that factory, if it draws from the global generators and so must follow the seed.
+    """
 
     native = False
 
-    def __init__(self, envs: Vector, owned: bool = False) -> None:
+    def __init__(
+        self, envs: Vector, owned: bool = False, remake: Callable[[], Vector] | None = None
+    ) -> None:
+        self._remake = remake
+        self._hold(envs, owned)
+        self.fixed_num_envs = envs.num_envs
+        name = _name(envs)
+        if (pool := envpool_config(envs)) and pool["batch_size"] != pool["num_envs"]:
+            raise ValueError(f"{name} is asynchronous: make it with batch_size = num_envs")
+        super().__init__(name, envs.single_observation_space, envs.single_action_space, None)
+        self.own_limit = _own_vector_limit(envs)
+
+    def _hold(self, envs: Vector, owned: bool) -> None:
         self._given = envs
         self._close = _closer(self, envs.close) if owned else None
         self._envs = envs.env if isinstance(envs, DictInfoToList) else envs
-        self.fixed_num_envs = envs.num_envs
-        name, limit = _name(envs), None
-        if pool := envpool_config(envs):
-            if pool["batch_size"] != pool["num_envs"]:
-                raise ValueError(f"{name} is asynchronous: make it with batch_size = num_envs")
-            limit = pool["max_episode_steps"] % _ENVPOOL_NO_LIMIT
-        elif all_have(envs, _LIMIT_ATTRIBUTE):
-            base: Any = envs.unwrapped
-            limit = max(base.get_attr(_LIMIT_ATTRIBUTE))
-        spaces = envs.single_observation_space, envs.single_action_space
-        super().__init__(name, *spaces, limit or None)
+
+    def _make_anew(self, seed: int) -> Vector:
+        assert self._remake
+        self.close()
+        self._hold(make_seeded(self._remake, seed)[0], owned=True)
+        return self._envs
 
     def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
         self.count(num_envs, num_envs)
-        return VectorAdapter(self.name, self.codec, self._envs).connect()
+        adapter = VectorAdapter(self.name, self.codec, self._envs)
+        adapter.remake = self._make_anew if self._remake else None
+        return adapter.connect()
 
     def vectorize(self, num_envs: int, seed: int | None, max_episode_steps: int | None) -> Vector:
         if seed is not None or max_episode_steps is not None:
             raise ValueError(f"{self.name} is a VectorEnv already: it takes no seed or time limit")
+        if self._remake:
+            self._make_anew(check_seed(None))
         if isinstance(self._close, weakref.finalize):
             self._close.detach()
         return self._given
@@ -182,6 +302,9 @@ def _find_spec(env_id: str, native_ids: Iterable[str]) -> EnvSpec:
         namespace, _, bare = name.rpartition("/")
         version = find_highest_version(namespace or None, bare)
         if version is None:
+            old = getattr(sys.modules.get("gym.envs.registration"), "registry", ())
+            if name in getattr(old, "env_specs", old):
+                raise ValueError(f"{env_id!r} is registered only with {_OLD_GYM}")
             hint = did_you_mean(name, [*gymnasium.registry, *native_ids])
             hint = hint or "; if a module registers it, write 'module:Env-v0'"
             raise ValueError(f"unknown environment {env_id!r}{hint}")
@@ -192,29 +315,34 @@ def _find_spec(env_id: str, native_ids: Iterable[str]) -> EnvSpec:
 def _id_source(spec: EnvSpec, kwargs: dict[str, Any], async_envs: bool) -> Source:
     limit = kwargs.pop("max_episode_steps", None)
     limit = spec.max_episode_steps if limit is None else whole_number("max_episode_steps", limit)
-    # pgcore applies the limit, so that a setting can lengthen it. Registered wrappers may read it.
-    own_limit = limit if spec.additional_wrappers else None
-    spec = dataclasses.replace(spec, max_episode_steps=own_limit, disable_env_checker=True)
+    # pgcore applies the limit, so that a setting can lengthen it. Registered wrappers go around
+    # it, and may read it or change what a step is, so there it stays Gymnasium's.
+    inner, outer = (limit, None) if spec.additional_wrappers else (None, limit)
+    # The wrapper that enforces order would demand `options` of `reset`.
+    spec = dataclasses.replace(
+        spec, max_episode_steps=inner, disable_env_checker=True, order_enforce=False
+    )
     make = partial(gymnasium.make, spec, **kwargs)
-    return FactorySource(make, make(), limit, async_envs)
+    return FactorySource(make, *make_seeded(make, PROBE_SEED), async_envs, outer)
 
 
 def _factory_source(make: Callable[[], Any], async_envs: bool) -> Source:
-    made = make()
+    made, draws = make_seeded(make, PROBE_SEED)
     if isinstance(made, Source):
         return made
     if isinstance(made, NativeVectorEnv):
         return VectorSource(made)
     if isinstance(made, VectorEnv):
-        source = GymVectorSource(made, owned=True)
+        source = GymVectorSource(made, owned=True, remake=make if draws else None)
         if async_envs:
             raise ValueError(
                 "async_envs needs a factory of single environments, not of a VectorEnv"
             )
         return source
     if not isinstance(made, gymnasium.Env):
+        _refuse_old_gym(made)
         raise TypeError(f"the factory must return a gymnasium.Env, not {type(made).__name__}")
-    return FactorySource(make, made, _own_limit(made), async_envs)
+    return FactorySource(make, made, draws, async_envs)
 
 
 def gymnasium_source(
@@ -231,11 +359,12 @@ def gymnasium_source(
             raise ValueError(f"{setting} needs an id or a factory, not an environment object")
         if isinstance(env, VectorEnv):  # first, because EnvPool's are both
             return GymVectorSource(env)
-        source = FactorySource(partial(_Borrowed, env), _Borrowed(env), _own_limit(env), False)
+        source = FactorySource(partial(_Borrowed, env), _Borrowed(env))
         source.fixed_num_envs = 1
         return source
     if callable(env):
         return _factory_source(partial(env, **kwargs), async_envs)
+    _refuse_old_gym(env)
     raise TypeError(
         "an environment is an id, a gymnasium.Env, a function that makes one, or a VectorEnv, "
         f"not {type(env).__name__}"

@@ -16,6 +16,7 @@ from pgcore._spaces import Codec
 from pgcore.config import Situation
 
 EPISODE_CAP = 10_000
+_OWN_LIMIT_MARGIN = 10  # wrappers may take several steps for each one that a limit counts
 
 
 @fixed("observation_space", "action_space", "time_limit", advice="make another")
@@ -28,6 +29,8 @@ class Source(ABC):
     """The id that names it, if one does."""
     fixed_num_envs: int | None = None
     """Set where the user's own objects are the environments."""
+    own_limit: int | None = None
+    """The limit that a Python environment applies itself. pgcore applies only `time_limit`."""
 
     def __init__(
         self,
@@ -80,21 +83,30 @@ class Source(ABC):
 
 
 class TimeLimit:
-    """Where episodes are truncated. Whole episodes with no limit stop at EPISODE_CAP."""
+    """Where pgcore truncates episodes. Whole episodes with no such limit stop at a cap."""
 
     def __init__(self, source: Source, max_episode_steps: int | None, whole_episodes: bool) -> None:
+        own = source.own_limit
         if max_episode_steps is not None:
             max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
+            if own and max_episode_steps > own:
+                warnings.warn(
+                    f"max_episode_steps is {max_episode_steps}, but {source.name} still ends "
+                    f"episodes at its own limit of {own}; raise that where the environment is made",
+                    stacklevel=3,
+                )
         limit = max_episode_steps or source.time_limit
-        self._name = source.name
+        cap = min(max(EPISODE_CAP, _OWN_LIMIT_MARGIN * (own or 0)), 2**31 - 1)
+        why = f"did not end at its own limit of {own}" if own else "has no time limit"
+        self._cause = f"{source.name} {why}"
         self._must_warn = whole_episodes and not limit
-        self.steps = limit or (EPISODE_CAP if whole_episodes else 0)
+        self.steps = limit or (cap if whole_episodes else 0)
 
     def report(self, tally: _core.Tally) -> None:
-        if self._must_warn and tally.longest >= EPISODE_CAP:
+        if self._must_warn and tally.longest >= self.steps:
             self._must_warn = False
             warnings.warn(
-                f"{self._name} has no time limit, and an episode was cut at the cap of "
-                f"{EPISODE_CAP} steps; set max_episode_steps to choose another",
+                f"{self._cause}, and an episode was cut at the cap of {self.steps} steps; set "
+                "max_episode_steps to choose another",
                 stacklevel=3,
             )

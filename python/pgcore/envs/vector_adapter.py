@@ -1,31 +1,39 @@
 """Steps a Gymnasium VectorEnv for the core, in any of the three autoreset modes."""
 
 import math
+import signal
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import partial
+from multiprocessing.connection import wait
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
 from pgcore import _core
 from pgcore._checks import numbers
-from pgcore._spaces import Codec
+from pgcore._spaces import MASK_KEY, Codec, ObservationCodec, require_shape
 from pgcore.envs.adapters import (
-    MASK_KEY,
-    MASK_METHOD,
     PROBE_SEED,
     Adapter,
+    Env,
     encode_obs,
     is_plain,
     named,
     unpack,
 )
+from pgcore.envs.generators import seed_process
+from pgcore.envs.masks import MASK_ATTRIBUTE, has_mask_attribute, side_mask
 
 Vector: TypeAlias = "VectorEnv[Any, Any, Any]"
 Lanes = NDArray[np.bool_]
 Info = Mapping[str, Any]
+
+_SEED_HOOK = "_pgcore_seed_process"
 
 
 def envpool_config(envs: Vector) -> Mapping[str, Any] | None:
@@ -44,25 +52,70 @@ def all_have(envs: Vector, attribute: str) -> bool:
     )
 
 
+def explain_death(name: str, envs: Any) -> None:
+    """After a broken pipe, raises the reason if it is that a worker process has ended."""
+    # Gymnasium drops the pipe of a worker whose own exception it passes on.
+    if not isinstance(envs, AsyncVectorEnv) or None in envs.parent_pipes:
+        return
+    ended = wait([process.sentinel for process in envs.processes], timeout=1)
+    for lane, process in enumerate(envs.processes):
+        if process.sentinel in ended:
+            process.join()
+            code = process.exitcode or 0
+            how = f"exited with status {code}"
+            if code < 0:
+                how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+            raise _core.EnvFailure(
+                f"{name} (environment {lane}): its process {how}; if memory ran out, use fewer "
+                "environments, and otherwise run without async_envs to find the cause"
+            ) from None
+
+
 def _autoreset_mode(envs: Vector) -> AutoresetMode:
     # Before Gymnasium 1.4, vector environments could overwrite each other's metadata.
     own = getattr(envs.unwrapped, "autoreset_mode", None)
     return AutoresetMode(own or envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
-def _layer_with_masks(envs: Any) -> Any:
-    while not callable(getattr(envs, MASK_METHOD, None)):
-        if not isinstance(envs, VectorWrapper):
-            return None
-        envs = envs.env
-    return weakref.proxy(envs)
-
-
-def _per_lane(name: str, value: Any, batch: tuple[int]) -> NDArray[Any]:
+def _per_lane(name: str, value: Any, count: int) -> NDArray[Any]:
     array = numbers(name, value)
-    if array.shape != batch:
-        raise ValueError(f"{name} must have shape {batch}, not {array.shape}")
-    return array
+    if array.shape == (count,):
+        return array
+    require_shape(name, array, (count,))
+    return array.reshape(count)
+
+
+def _split_masks(masks: Any, count: int, logits: int) -> Any:
+    """The masks of a whole batch, as one for each environment."""
+    if isinstance(masks, tuple) and all(getattr(head, "ndim", 0) == 2 for head in masks):
+        masks = np.concatenate(masks, axis=1)  # Gymnasium's form, with an array for each choice
+    if isinstance(masks, Sized) and np.iterable(masks) and len(masks) == count:
+        return masks
+    if count == 1:
+        return [masks]
+    raise ValueError(f"the action masks must have shape {(count, logits)}, not {np.shape(masks)}")
+
+
+@contextmanager
+def _copying_final_obs(env: Env) -> Iterator[None]:
+    """Gymnasium's same-step autoreset keeps no copy, so a reset may overwrite the observation."""
+    own, step = vars(env).get("step"), env.step
+
+    def copying_step(action: Any) -> Any:
+        result = step(action)
+        if result[2] or result[3]:
+            obs = result[0]
+            return obs.copy() if type(obs) is np.ndarray else deepcopy(obs), *result[1:]
+        return result
+
+    vars(env)["step"] = copying_step
+    try:
+        yield
+    finally:
+        if own is None:
+            del vars(env)["step"]
+        else:
+            vars(env)["step"] = own
 
 
 class VectorAdapter(Adapter):
@@ -75,40 +128,87 @@ class VectorAdapter(Adapter):
     can_pause = False
 
     def __init__(self, name: str, codec: Codec, envs: Vector) -> None:
-        # The caller keeps it alive. `rollout` stores this adapter on it, inside a native object,
-        # and the garbage collector could not break that cycle.
-        self._envs: Any = weakref.proxy(envs)
-        self._mode = _autoreset_mode(envs)
-        self._is_pool = envpool_config(envs) is not None
-        self._is_list = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        # Wrappers such as NormalizeObservation refuse a partial reset.
-        self._resets_lanes = self._mode == AutoresetMode.DISABLED or (
-            (self._is_list or self._is_pool) and envs is envs.unwrapped
-        )
-        self._mask_layer = _layer_with_masks(envs)
-        self._lanes_have_masks = all_have(envs, MASK_METHOD)
         count = envs.num_envs
-        masked = bool(codec.actions.categories) and (
-            self._mask_layer is not None
-            or self._lanes_have_masks
-            or MASK_KEY in named(name, unpack, "reset", self._reset_all([PROBE_SEED] * count))[1]
-        )
-        super().__init__(name, codec, count, masked)
+        self._obs_codec = self._observations(codec)
+        self._resetting = np.zeros(count, bool)  # the next step is a next-step reset
+        self._lanes_have_masks = False
+        super().__init__(name, codec, count, envs)
+        self._shape = self._obs_codec.leaves[0].shape if self._obs_codec.flat else None
         self._every_lane = np.ones(count, bool)
         self._clock = 0
         self._starts = np.zeros(count, np.int64)  # the clock when each lane's episode began
-        self._resetting = np.zeros(count, bool)  # the next step is a next-step reset
         self._waiting = np.zeros(count, bool)
-        # Without shared memory, Gymnasium's workers still owe that reset after a reset().
+        self._patches = ExitStack()
+
+    def _observations(self, codec: Codec) -> ObservationCodec:
+        """The form in which observations arrive."""
+        return codec.obs
+
+    def _attach(self, envs: Vector) -> None:
+        # The caller keeps it alive. `rollout` stores this adapter on it, inside a native object,
+        # and the garbage collector could not break that cycle.
+        self._envs: Any = weakref.proxy(envs)
         base = envs.unwrapped
+        self._mode = _autoreset_mode(envs)
+        self._is_pool = envpool_config(envs) is not None
+        self._is_list = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
+        # Wrappers such as NormalizeObservation refuse a partial reset.
+        self._resets_lanes = self._mode == AutoresetMode.DISABLED or (
+            (self._is_list or self._is_pool) and envs is base
+        )
+        # Without shared memory, Gymnasium's workers still owe that reset after a reset().
         self._may_reset_twice = isinstance(base, AsyncVectorEnv) and not base.shared_memory
         if self._may_reset_twice:
             self._resetting = vars(base).setdefault("_pgcore_resetting", self._resetting)
         self._claim(envs)
 
+    def enter(self) -> None:
+        self._protect_final_obs()
+        super().enter()
+
+    def leave(self) -> None:
+        super().leave()
+        self._patches.close()
+
+    def _protect_final_obs(self) -> None:
+        base = self._envs.unwrapped
+        if self._mode == AutoresetMode.SAME_STEP and isinstance(base, SyncVectorEnv):
+            for env in base.envs:
+                self._patches.enter_context(_copying_final_obs(env))
+
+    def reset(self) -> None:
+        remakes = self.remake and self._seeds
+        self._explained(super().reset)
+        if remakes:
+            self._protect_final_obs()
+
+    def _explained(self, call: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return call(*args)
+        except (EOFError, ConnectionError):
+            explain_death(self.name, self._envs.unwrapped)
+            raise
+
+    def _shows_mask(self) -> bool:
+        result = self._explained(self._reset_all, [PROBE_SEED] * self.num_envs)
+        _, info = named(self.name, unpack, "reset", result)
+        self._find_lane_masks()
+        return any(mask is not None for mask in self._side_masks(info))
+
+    def _find_lane_masks(self) -> None:
+        base = self._envs.unwrapped
+        if isinstance(base, SyncVectorEnv):
+            self._lanes_have_masks = any(map(has_mask_attribute, base.envs))
+        else:
+            self._lanes_have_masks = all_have(base, MASK_ATTRIBUTE)
+
     def _reset_all(self, seeds: list[int] | None) -> Any:
         if seeds is None or self._is_pool:  # EnvPool's seed is fixed when it is made
             return self._envs.reset()
+        base = self._envs.unwrapped
+        if isinstance(base, AsyncVectorEnv):  # forked workers all inherit one state of np.random
+            base.set_attr(_SEED_HOOK, [partial(seed_process, seed) for seed in seeds])
+            base.call(_SEED_HOOK)
         return self._envs.reset(seed=seeds if self._is_list else seeds[0])
 
     def _reset(self, seeds: list[int] | None) -> None:
@@ -127,47 +227,72 @@ class VectorAdapter(Adapter):
         if self._is_pool:  # it returns only the lanes that were reset
             self._features[info["env_id"]] = self._encode(obs, len(info["env_id"]))
             if MASK_KEY in info:
-                info = {MASK_KEY: dict(zip(info["env_id"], info[MASK_KEY], strict=True))}
+                by_lane = dict(zip(info["env_id"], info[MASK_KEY], strict=True))
+                info = {MASK_KEY: [by_lane.get(lane) for lane in range(self.num_envs)]}
         else:
             self._features[lanes] = self._encode(obs, self.num_envs)[lanes]
         self._write_masks(info, lanes)
 
     def _encode(self, obs: Any, count: int) -> Any:
-        return named(self.name, encode_obs, self.codec.obs, obs, (count,))
+        return named(self.name, self._obs_codec.encode, obs, (count,))[0]
 
-    def _write_masks(self, info: Info, lanes: Lanes, ended: Lanes | None = None) -> None:
-        if not self.masked:
-            if MASK_KEY in info:
-                self._refuse_late_mask()
-            return
-        given = None
-        if self._mask_layer is not None:
-            masks = getattr(self._mask_layer, MASK_METHOD)()
-        elif self._lanes_have_masks:
-            masks = self._envs.unwrapped.call(MASK_METHOD)
-        else:
-            masks, given = info.get(MASK_KEY), info.get(f"_{MASK_KEY}")
-        for lane in np.flatnonzero(lanes).tolist():
-            present = masks is not None and (given is None or given[lane])
-            last = ended is not None and bool(ended[lane])
-            self._write_mask(lane, masks[lane] if present else None, last)
+    def _side_masks(self, info: Info) -> list[Any]:
+        """A mask or None for each lane. The vector environment's own attribute comes first."""
+        count, logits = self.num_envs, self.codec.actions.logits
+        if (masks := side_mask(self._envs, {})) is not None:
+            return list(named(self.name, _split_masks, masks, count, logits))
+        found: list[Any] = [None] * count
+        if (masks := info.get(MASK_KEY)) is not None:
+            masks = named(self.name, _split_masks, masks, count, logits)
+            given = info.get(f"_{MASK_KEY}", [True] * count)
+            found = [mask if there else None for mask, there in zip(masks, given, strict=True)]
+        if self._lanes_have_masks:
+            base = self._envs.unwrapped
+            if isinstance(base, SyncVectorEnv):
+                own = [side_mask(env, {}) for env in base.envs]
+            else:
+                own = base.call(MASK_ATTRIBUTE)
+            found = [b if a is None else a for a, b in zip(own, found, strict=True)]
+        return found
+
+    def _write_masks(self, info: Info, lanes: Lanes) -> None:
+        if self._mask_in_obs:
+            self._copy_masks_from_obs(lanes)
+        elif self._has_side_mask:
+            masks = self._side_masks(info)
+            for lane in np.flatnonzero(lanes).tolist():
+                self._write_mask(lane, masks[lane])
+        elif self._watches or (MASK_KEY in info and self._takes_side_mask):
+            if self._clock:
+                self._find_lane_masks()
+                self._watches = self._lanes_have_masks or has_mask_attribute(self._envs)
+            if any(mask is not None for mask in self._side_masks(info)):
+                raise self._late_mask()
 
     def _parse(self, result: Any) -> tuple[NDArray[Any], NDArray[Any], Info]:
         obs, rewards, terminated, truncated, info = unpack("step", result)
-        batch = (self.num_envs,)
-        if self._shape is not None and is_plain(obs, batch + self._shape):
+        count = self.num_envs
+        terminated = _per_lane("terminated", terminated, count)
+        if self._shape is not None and is_plain(obs, (count, *self._shape)):
             self._features[...] = obs.reshape(self._features.shape)
         else:
-            self._features[...] = encode_obs(self.codec.obs, obs, batch)
-        self.rewards[...] = _per_lane("the rewards", rewards, batch)
-        return (
-            _per_lane("terminated", terminated, batch),
-            _per_lane("truncated", truncated, batch),
-            info,
-        )
+            self._features[...] = self._encode_step(obs, terminated)
+        self.rewards[...] = _per_lane("the rewards", rewards, count)
+        return terminated, _per_lane("truncated", truncated, count), info
+
+    def _encode_step(self, obs: Any, terminated: NDArray[Any]) -> Any:
+        try:
+            return self._obs_codec.encode(obs, (self.num_envs,))[0]
+        except (TypeError, ValueError):
+            # The fault may lie only in terminal observations, such as a None in a list.
+            listed = isinstance(obs, list | np.ndarray) and np.iterable(obs)
+            shows_final = self._mode != AutoresetMode.SAME_STEP and terminated.any()
+            if not (listed and shows_final and len(obs) == self.num_envs):
+                raise
+        return list(map(partial(encode_obs, self._obs_codec), obs, terminated))
 
     def step(self, time_limit: int) -> None:
-        result = self._envs.step(self._own_actions())
+        result = self._explained(self._envs.step, self._own_actions())
         terminated, truncated, info = named(self.name, self._parse, result)
         self._clock += 1
         limit = time_limit or math.inf
@@ -177,6 +302,8 @@ class VectorAdapter(Adapter):
             or np.count_nonzero(terminated)
             or np.count_nonzero(truncated)
         ):
+            if self._mode == AutoresetMode.SAME_STEP:
+                self._read_final_obs(result[0], terminated, truncated, info)
             self._sort_lanes(terminated.astype(bool), truncated.astype(bool), info, limit)
             self._summarize()
         else:
@@ -193,24 +320,33 @@ class VectorAdapter(Adapter):
         self._resetting.fill(False)
         ended = terminated | truncated
         cut = (self._starts <= self._clock - limit) & ~skipped
-        done = ended | cut
-        same_step = self._mode == AutoresetMode.SAME_STEP
-        self._write_masks(info, self._every_lane, cut & ~ended if same_step else done)
+        # The lanes that show an episode's last observation. The action that follows is filler.
+        last = cut & ~ended if self._mode == AutoresetMode.SAME_STEP else ended | cut
+        self._final_features[last] = self._features[last]
+        self._features[last & terminated] = 0  # it may hold anything
+        if self.masked or self._watches or MASK_KEY in info:
+            over = last if self._resets_lanes else last & ended  # a cut episode may play on
+            self._write_masks(info, ~over)
+            self._masks[over | (last & ~self._masks.any(axis=1))] = 1
         self.flags[:] = _core.TERMINATED * terminated + _core.TRUNCATED * (truncated | cut)
         self.flags[skipped] = _core.SKIPPED
-        self.final_obs[done] = self.obs[done]
-        if same_step:
-            self._read_final_obs(info, ended)
         self._restart(ended, cut & ~ended, limit)
 
-    def _read_final_obs(self, info: Info, ended: Lanes) -> None:
-        width = self.codec.obs.width
-        for lane in np.flatnonzero(ended).tolist():
+    def _read_final_obs(self, obs: Any, terminated: Any, truncated: Any, info: Info) -> None:
+        for lane in np.flatnonzero(np.logical_or(terminated, truncated)).tolist():
             if "final_obs" not in info:
                 raise ValueError(f"{self.name}: same-step autoreset must give info['final_obs']")
-            final = named(self._label(lane), encode_obs, self.codec.obs, info["final_obs"][lane])
-            self.final_obs[lane, :width] = final
-            self.final_obs[lane, width:] = 1
+            label, final = self._label(lane), info["final_obs"][lane]
+            row = named(label, encode_obs, self._obs_codec, final, terminated[lane])
+            self._final_features[lane] = row
+            if not (self._is_list or terminated[lane]) and any(
+                np.shares_memory(leaf.pick(final), leaf.pick(obs))
+                for leaf in self._obs_codec.leaves
+            ):
+                raise ValueError(
+                    f"{label}: info['final_obs'] shares its memory with the next episode's first "
+                    "observation; copy it before the reset"
+                )
 
     def _restart(self, ended: Lanes, cut: Lanes, limit: float) -> None:
         next_step = self._mode == AutoresetMode.NEXT_STEP
