@@ -168,8 +168,8 @@ class FactorySource(Source):
             if not hasattr(first, space):
                 raise TypeError(f"{_name(first)} has no {space}")
         spaces = first.observation_space, first.action_space
-        super().__init__(_name(first), *spaces, time_limit)
-        self.own_limit = _own_limit(first)
+        self.own_limit, self.applies_limit = _own_limit(first), time_limit is not None
+        super().__init__(_name(first), *spaces, time_limit or self.own_limit)
         self._make = partial(_make_like, make, self.name, spaces)
 
     def _require_few(self, count: int) -> None:
@@ -250,6 +250,7 @@ class GymVectorSource(Source):
     """
 
     native = False
+    applies_limit = False
 
     def __init__(
         self, envs: Vector, owned: bool = False, remake: Callable[[], Vector] | None = None
@@ -260,8 +261,9 @@ class GymVectorSource(Source):
         name = _name(envs)
         if (pool := envpool_config(envs)) and pool["batch_size"] != pool["num_envs"]:
             raise ValueError(f"{name} is asynchronous: make it with batch_size = num_envs")
-        super().__init__(name, envs.single_observation_space, envs.single_action_space, None)
         self.own_limit = _own_vector_limit(envs)
+        spaces = envs.single_observation_space, envs.single_action_space
+        super().__init__(name, *spaces, self.own_limit)
 
     def _hold(self, envs: Vector, owned: bool) -> None:
         self._given = envs

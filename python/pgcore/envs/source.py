@@ -30,7 +30,9 @@ class Source(ABC):
     fixed_num_envs: int | None = None
     """Set where the user's own objects are the environments."""
     own_limit: int | None = None
-    """The limit that a Python environment applies itself. pgcore applies only `time_limit`."""
+    """The limit that a Python environment applies itself, counting steps in its own way."""
+    applies_limit = True
+    """Whether pgcore truncates at `time_limit`. If not, that only reports `own_limit`."""
 
     def __init__(
         self,
@@ -95,7 +97,7 @@ class TimeLimit:
                     f"episodes at its own limit of {own}; raise that where the environment is made",
                     stacklevel=3,
                 )
-        limit = max_episode_steps or source.time_limit
+        limit = max_episode_steps or (source.time_limit if source.applies_limit else None)
         cap = min(max(EPISODE_CAP, _OWN_LIMIT_MARGIN * (own or 0)), 2**31 - 1)
         why = f"did not end at its own limit of {own}" if own else "has no time limit"
         self._cause = f"{source.name} {why}"
