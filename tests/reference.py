@@ -105,11 +105,12 @@ def _network(observation_space, extra_inputs, hidden, outputs, activation):
 
 
 def action_units(space):
-    """The centre and half range that map finite bounds to [-1, 1]."""
+    """The centre and half range that map finite bounds to [-1, 1]. Others start 1 inside."""
     bounded = (np.isfinite(space.low) & np.isfinite(space.high)).ravel()
     low = np.where(bounded, space.low.ravel().astype(float), -1)
     high = np.where(bounded, space.high.ravel().astype(float), 1)
-    return (low + high) / 2, (high - low) / 2
+    inside = np.clip(0, space.low.ravel() + 1, space.high.ravel() - 1)
+    return np.where(bounded, (low + high) / 2, inside), (high - low) / 2
 
 
 class Softmax:

@@ -1,5 +1,9 @@
 """Wrong shapes, types and values get a clear error or the right result."""
 
+import itertools
+import re
+from decimal import Decimal
+
 import numpy as np
 import pytest
 import reference
@@ -8,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from reference import assert_close
+from small_envs import OneStep
 
 import pgcore
 from pgcore import returns
@@ -38,12 +43,21 @@ def near(draw, shape):
     return draw(st.sampled_from([*layouts, np.ndarray.tolist]))(array)
 
 
-def read(value, shape, allowed=None):
-    """`value` in float64 if it is valid, else None. A leading `...` stands for any batch."""
+def read(value, shape, allowed=None, lenient=False):
+    """`value` in float64 if it is valid, else None. A leading `...` stands for any batch.
+
+    Observations and masks are `lenient`: they may hold objects, and have more axes of length 1.
+    """
     try:
         array = np.asarray(value)
     except ValueError:
         return None
+    if lenient and array.dtype == object and all(type(x) in (int, float) for x in array.flat):
+        array = array.astype(float)
+    if lenient and array.shape[-1:] != shape[-1:] and array.squeeze().shape == shape[-1:]:
+        array = array.squeeze()
+    if lenient and array.squeeze().shape == shape:
+        array = array.squeeze()
     if shape[:1] == (...,):
         shape = array.shape[: max(0, array.ndim - len(shape) + 1)] + shape[1:]
     if array.dtype.kind not in "fiub" or array.shape != shape or not np.isfinite(array).all():
@@ -72,7 +86,7 @@ OBS = np.array([[0.5, -1], [0, 1], [1, 0.25]])
 def test_observations(obs, discrete):
     space = spaces.MultiDiscrete([3, 3]) if discrete else PLANE
     policy, model, theta = make_policy(space)
-    valid = read(obs, (..., 2), [0, 1, 2] if discrete else None)
+    valid = read(obs, (..., 2), [0, 1, 2] if discrete else None, lenient=True)
     if valid is None:
         for call in (policy.act, policy.probs, policy.entropy):
             assert_refused(call, obs)
@@ -109,7 +123,7 @@ def test_weights(weights):
 @given(near((3,)).filter(lambda mask: mask is not None))
 def test_masks(mask):
     policy, model, theta = make_policy()
-    valid = read(mask, (3,), [0, 1])
+    valid = read(mask, (3,), [0, 1], lenient=True)
     if valid is None or not valid.any():
         assert_refused(policy.probs, OBS[0], mask=mask)
     else:
@@ -257,3 +271,48 @@ def test_a_wrong_policy_or_environment(use):
     assert_refused(use, pgcore.Trainer(CARTPOLE), CARTPOLE, match=r"trainer\.policy")
     for env in (None, 3, [CARTPOLE]):
         assert_refused(use, cartpole_policy(), env, match="environment|env")
+
+
+def test_axes_of_length_one_and_boxed_numbers_are_read_as_they_are_meant():
+    policy = make_policy(spaces.Box(0, 50, (1,)))[0]
+    for obs in (21.0, 21, np.float64(21), np.array([21], object), [Decimal(21)]):
+        np.testing.assert_array_equal(policy.probs(obs), policy.probs([21.0]))
+    policy = make_policy(action_space=spaces.MultiDiscrete([2, 2]))[0]
+    for mask in ([[0, 1], [1, 0]], np.array([[0, 1], [1, 0]]), [[0, 1, 1, 0]], ([0, 1], [1, 0])):
+        assert policy.act(OBS[0], mask=mask).tolist() == [1, 0]
+
+
+def test_a_bad_feature_is_named_by_its_key_and_index():
+    parts = {"arm": spaces.Box(-1, 1, (2, 3)), "eye": PLANE, "room": spaces.MultiDiscrete([3, 3])}
+    policy = pgcore.Policy(spaces.Dict(parts), spaces.Discrete(2))
+    good = {"arm": np.zeros((2, 3)), "eye": [0, 0], "room": [0, 0]}
+    for bad, name in [
+        ({"arm": [[0, 0, 0], [0, 0, np.nan]]}, "obs['arm'][1, 2]"),
+        ({"eye": [np.inf, 0]}, "obs['eye'][0]"),
+        ({"room": [0, 3]}, "obs['room'][1]"),
+    ]:
+        assert_refused(policy.act, good | bad, match=re.escape(name))
+
+
+def test_a_space_from_the_old_gym_package_is_named_as_that():
+    old = type("Box", (), {"__module__": "gym.spaces.box"})()
+    for pair in ((old, PLANE), (PLANE, old)):
+        assert_refused(pgcore.Policy, *pair, match="old `gym` package")
+
+
+def test_bounds_that_differ_by_rounding_are_the_same_and_are_kept_to():
+    def make(dtype):
+        space = spaces.Box(-0.4, 0.4, (1,), dtype)
+        inside = lambda obs, action: space.contains(action)  # noqa: E731
+        return OneStep(PLANE, space, lambda rng: np.zeros(2), inside)
+
+    for trained, played in itertools.permutations([np.float32, np.float64]):
+        policy = pgcore.Policy.for_env(make(trained))
+        assert pgcore.evaluate(policy, make(played)).mean == 1
+    wider = pgcore.Policy(PLANE, spaces.Box(-0.41, 0.41, (1,)))
+    assert_refused(pgcore.evaluate, wider, make(np.float32), match="other spaces")
+
+
+def test_equal_returns_are_not_reported_as_certainty():
+    result = pgcore.evaluate(pgcore.Policy.for_env("MountainCar-v0"), "MountainCar-v0", 20)
+    assert result.ci == (-np.inf, np.inf) and "all returns equal" in repr(result)

@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import pgcore
+from pgcore import _builds, _core
 from pgcore._builds import usable_builds
 
 
@@ -26,3 +28,26 @@ def test_every_build_that_the_cpu_runs_passes_the_core_tests(build):
 
 def test_a_build_that_cannot_run_is_refused():
     assert "PGCORE_BUILD=v9" in python("v9", "-c", "import pgcore").stderr
+
+
+@pytest.mark.core
+def test_the_build_in_use_gives_the_known_answers():
+    assert _core.wrong_answers() == []
+
+
+def test_a_build_with_wrong_answers_is_passed_over(monkeypatch):
+    """`.ci/run planted` does this with a real fault."""
+
+    def import_module(name):
+        if name.endswith("v4"):
+            raise ImportError("it computes wrong results in add_row_dots")
+        return SimpleNamespace()
+
+    monkeypatch.delenv("PGCORE_BUILD", raising=False)
+    monkeypatch.setattr(_builds, "usable_builds", lambda: ["v4", "v3"])
+    monkeypatch.setattr(_builds, "import_module", import_module)
+    with pytest.warns(UserWarning, match="v4 build.*add_row_dots; the v3 build takes its place"):
+        assert _builds.import_build().BUILD == "v3"
+    monkeypatch.setenv("PGCORE_BUILD", "v4")
+    with pytest.raises(ImportError, match="add_row_dots"):
+        _builds.import_build()

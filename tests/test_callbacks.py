@@ -142,3 +142,38 @@ def test_tensorboard_holds_the_metrics(tmp_path):
                 if value.tag == "entropy":
                     logged[event.step] = value.simple_value
     assert logged == pytest.approx(seen)
+
+
+def test_each_callback_reads_its_own_evaluation(tmp_path):
+    config = pgcore.Reinforce(hidden=(), num_steps=8, steps=64 * 4, init_probs=(0.6, 0.4), lr=0)
+    paying = pgcore.TabularMDP([[[1], [1]]], [[1, 0]], [1], time_limit=100)
+    greedy, sampled = Evaluate(every=64, deterministic=True), Evaluate(every=128)
+    stop, best = StopAtReturn(90, sampled), KeepBest(tmp_path / "best.npz", sampled)
+    trainer = pgcore.train(paying, config=config, callbacks=[greedy, best, stop])
+    assert greedy.history[0][1].mean == 100
+    assert trainer.iterations == 4 and not stop.reached
+    assert best.score == sampled.history[0][1].mean < 70
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_scores_under_different_params_are_never_compared(place, tmp_path):
+    def reset(state, obs, params, rng):
+        pass
+
+    def step(state, action, obs, params, rng):
+        return params[0] + action, True
+
+    def harden(trainer, metrics):
+        env.params[0] -= 10
+
+    two = gymnasium.spaces.Discrete(2)
+    env = pgcore.compiled.numba_env(
+        reset, step, state_size=0, observation_space=two, action_space=two, params=[0]
+    )
+    evaluation = Evaluate(every=1, episodes=1000)
+    callbacks = [evaluation, KeepBest(tmp_path / "best.npz", evaluation)]
+    callbacks.insert(place, harden)
+    config = pgcore.Reinforce(hidden=(), episodes=64, steps=64 * 5, lr=0.2)
+    trainer = pgcore.train(env, config=config, callbacks=callbacks)
+    kept = pgcore.Policy.load(tmp_path / "best.npz")
+    np.testing.assert_array_equal(kept.parameters, trainer.policy.parameters)

@@ -313,7 +313,8 @@ def test_version_1_files_still_open():
     for policy in (trainer.policy, pgcore.Policy.load(FIXTURES / "trainer-v1.npz")):
         actions = policy.act(expected["obs"], deterministic=True)
         assert actions == pytest.approx(np.array(expected["actions"]), **close)
-    assert trainer.critic(expected["obs"]) == pytest.approx(expected["values"], **close)
+    scaled = trainer.critic(expected["obs"]) * trainer.method.estimator.reward_scale
+    assert scaled == pytest.approx(expected["values"], **close)
     metrics = trainer.step()
     for key in ("iteration", "episodes", "episode_return", "lr"):
         assert metrics[key] == expected["next_metrics"][key]

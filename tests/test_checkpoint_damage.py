@@ -99,7 +99,7 @@ UNREADABLE = {
     "other header": (lambda: with_fields({"format": "other"}), "not a pgcore file"),
     "pickle": (lambda: pickle.dumps(Trap()), "pickle"),
     "object array": (lambda: with_array("extra", lambda _: np.array([Trap()])), "pickled"),
-    "newer": (lambda: with_fields({"version": 2, "novelty": 1}), "newer pgcore"),
+    "newer": (lambda: with_fields({"version": 3, "novelty": 1}), "newer pgcore"),
     "compressed": (lambda: pack(*unpack(), np.savez_compressed), "compressed"),
     "huge shape": (lambda: with_declared_shape((2**40,)), "declares the shape"),
     "huge header": (lambda: with_fields({"x": " " * 2**22 + " " * 999}), "too large"),

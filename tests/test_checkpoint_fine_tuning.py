@@ -25,7 +25,7 @@ def test_the_networks_and_statistics_carry_over_and_the_rest_is_new(kind, tmp_pa
     old = trained()
     old.save(tmp_path / "run.npz")
     before = density(old.policy)
-    config = pgcore.PPO(lr=0.01, lr_schedule="linear", epochs=1, init_std=3, **BATCH)
+    config = pgcore.PPO(lr=0.01, lr_schedule="linear", epochs=1, **BATCH)
     new = pgcore.Trainer(ENV, config, init=old if kind == "trainer" else tmp_path / "run.npz")
     np.testing.assert_array_equal(density(new.policy), before)
     np.testing.assert_array_equal(new.critic(OBS), old.critic(OBS))
@@ -43,9 +43,12 @@ def test_the_saved_architecture_overrides_any_preset(algo):
     assert new.iterations == 1
 
 
-def test_starting_weights_for_another_network_give_way(tmp_path):
-    pgcore.Trainer(ENV, pgcore.PPO(init_weights=(1, 2)), init=trained()).save(tmp_path / "run.npz")
+def test_an_earlier_runs_starting_weights_give_way_and_the_users_own_are_refused(tmp_path):
+    first = pgcore.Trainer(ENV, pgcore.PPO(hidden=(), init_weights=(1, 2, 3, 4), init_std=0.5))
+    pgcore.Trainer(ENV, first.config, init=first).save(tmp_path / "run.npz")
     assert pgcore.Trainer.load(tmp_path / "run.npz").config.init_weights is None
+    with pytest.raises(ValueError, match="init_std would have no effect"):
+        pgcore.train(ENV, init=first, init_std=3)
 
 
 def test_a_policy_alone_gets_a_new_critic():
@@ -68,8 +71,7 @@ def test_normalisation_does_not_change_the_function(had_statistics):
 def test_a_critic_keeps_its_meaning_when_reward_scaling_differs():
     old = trained()
     new = pgcore.Trainer(ENV, pgcore.Reinforce(baseline="value"), init=old)
-    raw = old.critic(OBS) / old.method.estimator.reward_scale
-    np.testing.assert_allclose(new.critic(OBS), raw, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(new.critic(OBS), old.critic(OBS), rtol=1e-4, atol=1e-4)
     assert new.method.estimator.reward_scale == 1
     assert not pgcore.Trainer(ENV, pgcore.PPO(), init=new).config.scale_rewards
 

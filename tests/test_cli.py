@@ -18,13 +18,14 @@ from pgcore import cli, runs
 from pgcore.checkpoint import read_info
 from pgcore.cli import flags
 from pgcore.config import ALGORITHMS
+from pgcore.metrics_log import MetricsLog
 from pgcore.presets import make_config, presets_for
 
 SMALL = (
     "--no-preset --threads 1 --hidden 4 --num-envs 2 --num-steps 16 --epochs 1 --eval-episodes 3"
 )
 TRAIN = f"train CartPole-v1 {SMALL}"
-SCORE = re.compile(r"(\S+) \(95% interval (\S+) to (\S+)\)")
+SCORE = re.compile(r"(\S+) \((?:95% interval (\S+) to (\S+)|all equal)\)")
 
 USER_MODULE = """
 import gymnasium
@@ -89,8 +90,9 @@ def config_of(run):
 
 
 def test_train_uses_the_preset_and_prints_the_return_and_the_folder(pg):
-    printed = pg("train CartPole-v1 --threads 1")
-    trainer = pgcore.train("CartPole-v1", threads=1)
+    printed = pg("train CartPole-v1 --threads 1 --steps 2000")
+    assert "preset, which `pgcore envs CartPole-v1` shows" in printed
+    trainer = pgcore.train("CartPole-v1", threads=1, steps=2000)
     np.testing.assert_array_equal(weights("runs/CartPole-v1-ppo-1"), trainer.policy.parameters)
     expected = pgcore.evaluate(trainer.policy, "CartPole-v1", seed=1)
     shown = [float(number) for number in SCORE.search(printed).groups()]
@@ -274,7 +276,7 @@ def test_resume_takes_the_same_settings_again_but_no_others(pg):
 @pytest.mark.skipif(sys.platform == "win32", reason="no file locks")
 def test_a_run_has_one_writer(pg):
     pg(f"{TRAIN} --steps 64 --out run")
-    log = runs.MetricsLog("run/metrics.csv", 2)
+    log = MetricsLog("run/metrics.csv", pgcore.Trainer.load("run/checkpoint.npz"))
     assert "still writing" in pg("train --resume run --steps 128", 1)
     log.close()
 

@@ -68,7 +68,9 @@ def test_configs_are_frozen_and_replace_checks():
 def test_training_goes_on_to_a_total():
     config = ActorCritic(hidden=(), num_envs=2, num_steps=5, steps=40, lr=1, lr_schedule="linear")
     trainer, rates = pgcore.Trainer(CARTPOLE, config), []
-    assert trainer.train(15).steps == trainer.train(15).steps == 20
+    assert trainer.train(15).steps == 20
+    with pytest.warns(UserWarning, match="steps is a total"):
+        assert trainer.train(15).steps == 20
     trainer.train(callbacks=[lambda _, metrics: rates.append(metrics["lr"])])
     assert (trainer.steps, rates) == (40, [0.5, 0.25])
 
@@ -78,8 +80,8 @@ def test_training_goes_on_to_a_total():
     [
         ({"env": "Cartpole-v1"}, "did you mean 'CartPole-v1'"),
         ({"env": "ShortCoridor-v0"}, "did you mean 'ShortCorridor-v0'"),
-        ({"algo": "PPO"}, "did you mean 'ppo'"),
-        ({"algo": "actor_critic"}, "did you mean 'actor-critic'"),
+        ({"algo": "pppo"}, "did you mean 'ppo'"),
+        ({"algo": "actor_critc"}, "did you mean 'actor-critic'"),
         ({"algo": "dqn"}, "choose from reinforce"),
         ({"gama": 0.9}, "did you mean 'gamma'"),
         ({"num_env": 4}, "did you mean 'num_envs'"),

@@ -36,3 +36,22 @@ def test_readme_lists_every_page():
 def test_settings_page_matches_the_configs():
     written = subprocess.check_output([sys.executable, ROOT / "scripts/settings_page.py"])
     assert written == (ROOT / "docs/settings.md").read_bytes()
+
+
+def test_every_dotted_name_works_after_a_bare_import():
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = set(re.findall(r"(?<![\w/.-])pgcore(?:\.[A-Za-z]\w*)+", text))
+    assert "pgcore.comparison.Comparison.load" in names
+    # Each in a child of a process that has imported nothing else, so that none helps another.
+    script = """
+import os, sys, pgcore
+for name in sys.argv[1:]:
+    if name.split(".")[1] in vars(pgcore):
+        eval(name)
+    elif pid := os.fork():
+        assert os.waitpid(pid, 0)[1] == 0, name
+    else:
+        eval(name)
+        os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script, *sorted(names)], check=True)

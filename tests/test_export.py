@@ -64,8 +64,8 @@ def make_case(name):
         shape = policy.native.get_state()["obs_mean"].shape
         variance = rng.uniform(1, 9, shape)
         variance[:1] = 0.05  # so that the clip is reached
-        statistics = {"obs_count": [9], "obs_mean": rng.normal(size=shape)}
-        policy.native.set_state(statistics | {"obs_variance": variance})
+        scaling = {"obs_shift": rng.normal(size=shape), "obs_scale": variance**-0.5}
+        policy.native.set_state(scaling | {"obs_count": [9]})
     batch = batch_space(observation_space, BATCH)
     batch.seed(0)
     heads = [

@@ -92,9 +92,9 @@ class CountingComm:
     def __getattr__(self, name):
         return getattr(self.comm, name)
 
-    def Allreduce(self, source, values):
+    def Allreduce(self, source, values, operation):
         self.sizes.append(values.nbytes)
-        self.comm.Allreduce(source, values)
+        self.comm.Allreduce(source, values, operation)
 
 
 def train_everything(comm):
@@ -113,6 +113,10 @@ def train_everything(comm):
         pgcore.Trainer("CartPole-v1", config.replace(epochs=1 + comm.rank), comm=comm)
     except ValueError as error:
         results["disagreement"] = str(error)
+    if comm.rank == 1:
+        trainer.config = trainer.config.replace(lr=0.5)
+    with pytest.raises(ValueError, match="every rank needs the same lr"):
+        trainer.step()
     return results
 
 
@@ -184,7 +188,7 @@ def test_ranks_share_the_machines_cores(ranks):
 def test_bytes_sent_are_those_documented(ranks):
     policy, critic, gradient_steps = 4 * 8 + 8 + 8 * 2 + 2, 4 * 8 + 8 + 8 + 1, 3 * 2
     sizes = ranks[0]["bytes"]
-    assert sum(sizes) == 4 * (policy + critic) * gradient_steps + 200 + 16 * 4
+    assert sum(sizes) == 4 * (policy + critic) * gradient_steps + 208 + 32 * 4
 
 
 def test_compare_spreads_over_ranks_with_the_same_bits(ranks):

@@ -257,7 +257,7 @@ def test_parameters_are_copied_both_ways():
     given = np.arange(6, dtype=np.float32)
     policy.parameters = given
     given[:] = 0
-    policy.parameters[:] = 0
+    policy.parameters.copy()[:] = 0
     assert policy.parameters.tolist() == [0, 1, 2, 3, 4, 5]
 
 

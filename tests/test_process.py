@@ -185,6 +185,24 @@ def test_more_threads_than_cores_in_two_trainings_at_once():
             np.testing.assert_array_equal(parameters, train(1))
 
 
+@linux
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="a sanitiser needs the address space")
+def test_threads_that_cannot_start_get_a_way_on():
+    printed = run_python("""
+import resource, pgcore
+trainer = pgcore.Trainer("CartPole-v1", pgcore.PPO(num_envs=64, epochs=1), threads=1024)
+pages = int(open("/proc/self/statm").read().split()[0])
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**27, -1))
+try:
+    trainer.step()
+except OSError as error:
+    print(error)
+resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+print(trainer.step()["iteration"])
+""")
+    assert "of 1024 threads" in printed and printed.endswith("--threads\n1\n")
+
+
 def test_one_trainer_from_several_threads_takes_turns():
     shared, alone = (pgcore.Trainer(CARTPOLE, THREADED, threads=2) for _ in range(2))
     obs = np.zeros((500, 4))

@@ -261,7 +261,7 @@ def test_ppo(case):
         gamma=0.9,
         gae_lambda=0.8,
     )
-    history = follow(env, config.replace(**settings), iterations=4)
+    history = follow(env, config.suggesting(dict(config)).replace(**settings), iterations=4)
     assert max(metrics["clip_fraction"] for metrics in history) > 0.01
 
 
@@ -301,7 +301,7 @@ def test_reinforce_with_other_batches_and_options(settings):
     [
         {"returns": "td"},
         {"n_steps": 3},
-        {"n_steps": 50},
+        {"n_steps": 11},
         {"gae_lambda": 0.7},
         {"gae_lambda": 0.7, "objective": "start-value", "critic_epochs": 3},
         {"returns": "td", "critic": "q"},
@@ -375,6 +375,7 @@ def test_scored_actions_share_their_observation_statistics():
 @pytest.mark.parametrize("objective", ["average-reward", "average-value"])
 def test_average_objectives(cls, objective):
     config = cls(**SGD, lr=1e-3, num_steps=11, objective=objective, reward_rate_lr=0.4)
+    config = config.suggesting(SGD)
     follow("Pendulum-v1", config, iterations=4)
 
 

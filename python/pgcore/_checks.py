@@ -48,11 +48,17 @@ def check_threads(threads: int | None) -> int:
 def numbers(name: str, value: Any) -> NDArray[Any]:
     """`value` as an array of real numbers. Text is never parsed."""
     array = np.asarray(value)
-    if array.dtype.kind == "O" and all(isinstance(x, _REAL) for x in array.flat):
-        array = array.astype(np.float64)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must be real numbers, not {array.dtype} ({type(value).__name__})")
     return array
+
+
+def unboxed(value: Any) -> Any:
+    """Simulators may give numbers as objects: a row of a mixed table, a Decimal, a huge int."""
+    array = np.asarray(value)
+    if array.dtype.kind == "O" and all(isinstance(x, _REAL) for x in array.flat):
+        return array.astype(np.float64)
+    return array if array.dtype.kind in "fiub" else value
 
 
 def flags(name: str, value: Any) -> NDArray[np.bool_]:

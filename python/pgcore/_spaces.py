@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pgcore import _core
-from pgcore._checks import flags, numbers
+from pgcore._checks import flags, numbers, unboxed
 
 Rows = NDArray[np.float32]
 Shape = tuple[int, ...]
@@ -38,7 +38,7 @@ class Leaf:
                 obs = obs[key]
         except (KeyError, IndexError, TypeError):
             raise ValueError(f"the observation has no {self.name}") from None
-        return numbers(self.name if self.path else "obs", obs)
+        return numbers(self.name if self.path else "obs", unboxed(obs))
 
 
 def _choices(space: spaces.Space[Any]) -> tuple[list[int], NDArray[np.int64]] | None:
@@ -116,7 +116,7 @@ class ObservationCodec:
     def encode(self, obs: Any, batch: Shape | None = None) -> tuple[Rows, Shape]:
         """Rows for one observation or a batch, and the batch's shape, which may be demanded."""
         if self.flat:
-            array = numbers("obs", obs)
+            array = numbers("obs", unboxed(obs))
             shape = self.leaves[0].shape
             if batch is None:
                 batch = () if array.shape == shape else _batch_shape("obs", array, shape)
@@ -186,7 +186,8 @@ class ActionCodec:
 
     def encode(self, actions: Any, batch: Shape) -> Rows:
         array = numbers("actions", actions)
-        require_shape("actions", array, batch + self.shape)
+        if array.shape != batch + self.shape:
+            raise ValueError(f"actions must have shape {batch + self.shape}, not {array.shape}")
         rows = array.reshape(-1, self.width)
         return (rows if self.start is None else rows - self.start).astype(np.float32, copy=False)
 
@@ -208,7 +209,7 @@ class ActionCodec:
             # A list of a batch's masks may look the same, unless it has no batch.
             if (isinstance(mask, tuple) or not batch) and list(map(np.shape, mask)) == shapes:
                 mask = np.concatenate(mask, axis=-1)
-        array = flags("the action mask", mask)
+        array = flags("the action mask", unboxed(mask))
         heads = (*batch, *self.shape, self.categories[0])
         if array.shape != heads or len(set(self.categories)) > 1:
             require_shape("the action mask", array, (*batch, self.logits))

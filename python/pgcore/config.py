@@ -197,7 +197,7 @@ class GradientConfig(Config):
     """The settings of the algorithms that estimate a policy gradient."""
 
     num_envs: Annotated[int, Field(ge=1, le=2**24)] = 8
-    """Environments stepped side by side."""
+    """Environments stepped side by side. A batch of fewer `episodes` opens only that many."""
     num_steps: Count | None = None
     """A batch is a window of this many steps from each environment."""
     episodes: Count | None = None

@@ -206,14 +206,13 @@ def require_policy(policy: object) -> None:
 class Critic(Network[_core.Critic]):
     """v(s), or q(s, a) with `of_actions`. It answers in the units of the rewards."""
 
-    reward_scale: Callable[[], float]
-    """What the rewards that it learns from are multiplied by."""
-
     def __init__(self, policy: Policy, hidden: Sequence[int], of_actions: bool, seed: int) -> None:
         self.codec = policy.codec
         self.hidden = check_widths(hidden)
         self.activation = policy.activation
         self.native = _core.Critic(policy.native, self.hidden, self.activation, of_actions)
+        self.reward_scale: Callable[[], float] = lambda: 1.0
+        """What the rewards that it learns from are multiplied by."""
         rng = np.random.default_rng([seed, 1 + of_actions])
         self.parameters = self._random_parameters(rng, output_gain=0.1 if of_actions else 1.0)
 

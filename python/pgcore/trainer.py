@@ -127,7 +127,9 @@ class Trainer:
             self._situation = self.source.situation._replace(
                 advantage_fn=advantage_fn is not None, init=start is not None
             )
-            self._config = _fit_num_envs(config.fitted(self._situation), self.source)
+            config = _fit_num_envs(config.fitted(self._situation), self.source)
+            # Handed on to another run, these settings apply where they can.
+            self._config = config.suggesting(config.model_fields_set)
             self._require_same_on_ranks()
             self.policy = self._make_policy(self.ranks.threads(threads), start)
             self.method = self._make_method(advantage_fn)
@@ -164,7 +166,7 @@ class Trainer:
                         f"{name} cannot change in a running trainer: start another with init="
                     )
             self.method.configure(config)
-            self._config = config
+            self._config = config.suggesting(config.model_fields_set)
 
     def _require_same_on_ranks(self) -> None:
         if self.ranks.size > 1:

@@ -35,6 +35,8 @@ _OUR_PACKAGES = sys.stdlib_module_names | {
 
 def report(error: Exception) -> int:
     """Prints the error and returns the exit status: 2 for a wrong flag or setting, else 1."""
+    if isinstance(error.__cause__, _core.EnvFailure) and not os.environ.get("PGCORE_TRACEBACK"):
+        error = error.__cause__  # a worker's exception, in one line
     expected = isinstance(error, _BAD_INPUT) and not _from_user_code(error)
     if not expected or os.environ.get("PGCORE_TRACEBACK"):
         traceback.print_exception(error)

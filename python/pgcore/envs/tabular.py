@@ -10,6 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from pgcore import _core
+from pgcore._attributes import fixed
 from pgcore._checks import finite_floats, numbers, whole_number
 from pgcore.envs.source import Source
 
@@ -84,6 +85,7 @@ def _observed(observations: Any, states: int) -> tuple[NDArray[Any], spaces.Spac
     return seen.astype(np.int64), spaces.Discrete(int(seen.max()) + 1)
 
 
+@fixed("outcomes", "start", "action_masks", "observations", "reward_std", advice="make another")
 class TabularMDP(Source):
     """A finite problem, which goes wherever an environment does and which `pgcore.exact` solves.
 
@@ -136,8 +138,8 @@ class TabularMDP(Source):
             ends[state] | ends[after],
         )
         masks = None if action_masks is None else legal | ends[:, None]
-        self._set_up(name, outcomes, (states, actions), start, time_limit, masks, observations)
-        self.reward_std = check_reward_std(reward_std)
+        shape = states, actions
+        self._set_up(name, outcomes, shape, start, time_limit, masks, observations, reward_std)
         if self.start[ends].any():
             raise ValueError("start gives probability to a terminal state")
 
@@ -150,6 +152,7 @@ class TabularMDP(Source):
         time_limit: int | None,
         action_masks: Flags | None,
         observations: Any = None,
+        reward_std: float = 0.0,
     ) -> None:
         self.num_states, self.num_actions = shape
         self.outcomes = outcomes
@@ -158,7 +161,10 @@ class TabularMDP(Source):
         if action_masks is not None and not action_masks.any(axis=1).all():
             raise ValueError(f"state {action_masks.any(axis=1).argmin()} has no legal action")
         self.observations, observation_space = _observed(observations, self.num_states)
-        self.reward_std = 0.0
+        self.reward_std = check_reward_std(reward_std)
+        for array in (*outcomes, self.start, self.observations, action_masks):
+            if array is not None:  # running environments have copies
+                array.flags.writeable = False
         limit = None if time_limit is None else whole_number("time_limit", time_limit)
         super().__init__(name, observation_space, spaces.Discrete(self.num_actions), limit)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from pgcore import _core
+from pgcore._attributes import fixed
 from pgcore._checks import finite_floats, whole_number
 from pgcore.envs.source import Source
 from pgcore.envs.tabular import Doubles, TabularMDP, check_reward_std
@@ -99,6 +100,7 @@ def bandit(
     )
 
 
+@fixed("arms", "weights", "reward_std", advice="make another")
 class ContextualBandit(Source):
     """Each pull shows new N(0, 1) features for every arm, and pays `weights` . the chosen arm's.
 
