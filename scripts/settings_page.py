@@ -14,11 +14,12 @@ INTRODUCTION = """\
 A setting has the same name as a keyword, in a config object, in TOML and (with dashes) as a flag.
 Its value comes from the default below, then the preset for the environment and algorithm, then a
 TOML file, then keywords or flags. A config object, or `--no-preset`, leaves the preset out.
-`trainer.config` is the result. A setting of yours that would have no effect, such as `init_std` with
-discrete actions, is refused; a preset's, or one in an earlier trainer's config, is passed over.
+`trainer.config` is the result. A setting of yours that would have no effect, such as `init_std`
+with discrete actions, is refused. A preset's, or one in an earlier run's config, is passed over.
 
 Giving one of `num_steps`, `episodes` and `min_steps` clears the other two. Giving `gae_lambda` or
-`n_steps` selects that kind of `returns`; giving both is refused. `scripts/settings_page.py` writes this page.
+`n_steps` selects that kind of `returns`, so they exclude each other. `scripts/settings_page.py`
+writes this page.
 
 | Setting | Default | Meaning |
 |---|---|---|"""

@@ -112,6 +112,8 @@ def test_the_variant_draws_a_mass_for_each_episode_and_keeps_it():
     for _ in range(40):
         assert np.array_equal(envs.state[:, 2], first)
         envs.step(np.ones((500, 1)))
+    assert np.array_equal(envs.state[:, 2], first)
+    envs.step(np.ones((500, 1)))  # the step that resets
     second = envs.state[:, 2]
     assert (first != second).all()
     assert stats.kstest([*first, *second], stats.uniform(0.5, 2.5).cdf).pvalue > 1e-4

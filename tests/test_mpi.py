@@ -108,7 +108,7 @@ def train_everything(comm):
     results["stopped-at"] = trainer.iterations
     counter.sizes.clear()
     trainer.step()
-    results["bytes"] = counter.sizes
+    results["bytes"] = list(counter.sizes)
     try:
         pgcore.Trainer("CartPole-v1", config.replace(epochs=1 + comm.rank), comm=comm)
     except ValueError as error:
