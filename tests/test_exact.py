@@ -94,6 +94,118 @@ def test_the_optimum_is_the_best_deterministic_policy(kind, goal):
     assert exact.optimum(mdp, **goal) == pytest.approx(best, rel=1e-7)
 
 
+def sparse_arrays(seed):
+    """A small problem rich in loops, dead ends, masks and ties. Its last state is terminal."""
+    rng = np.random.default_rng(seed)
+    states, actions = rng.integers(3, 7), 2
+    targets = rng.integers(states, size=(2, states, actions))
+    targets[0] = np.where(rng.random((states, actions)) < 0.2, np.c_[:states], targets[0])
+    chance = rng.choice([1, 1, 1, 0.5, 0.25], (states, actions, 1))
+    masks = rng.random((states, actions)) < 0.8
+    masks[np.arange(states), rng.integers(actions, size=states)] = True
+    return {
+        "transitions": np.sum([chance, 1 - chance] * np.eye(states)[targets], axis=0),
+        "rewards": rng.choice([-3, -1, -1, 0, 0, 1, 2], (states, actions)),
+        "start": np.eye(states)[rng.integers(states - 1, size=2)].mean(axis=0),
+        "terminal": [states - 1],
+        "action_masks": masks,
+    }
+
+
+def brute_force(transitions, rewards, start, terminal, action_masks):
+    """Each objective's best value over the deterministic policies, or None if there is none."""
+    states = np.arange(len(start) - 1)
+    start, identity = start[states], np.eye(len(states))
+    discounted, totals, rates, pays = [], [], [], False
+    for choice in itertools.product(*map(np.flatnonzero, action_masks[states])):
+        moves, paid = transitions[states, choice][:, states], rewards[states, choice]
+        discounted.append(start @ np.linalg.solve(identity - 0.9 * moves, paid))
+        limit = np.linalg.matrix_power((identity + moves) / 2, 2**16)
+        shares = start @ limit
+        recurring = shares > 1e-9
+        pays |= ((limit @ paid)[recurring] > 1e-9).any()
+        if not paid[recurring].any():
+            totals.append(start @ np.linalg.solve(identity - moves + limit, paid))
+        if shares.sum() > 1 - 1e-9:
+            rates.append(shares @ paid)
+    return [
+        ({"gamma": 0.9}, max(discounted)),
+        ({}, None if pays else max(totals, default=None)),
+        ({"objective": "average-reward"}, max(rates, default=None)),
+    ]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.integers(0, 10**6))
+def test_the_optimum_matches_brute_force_among_loops_and_dead_ends(seed):
+    arrays = sparse_arrays(seed)
+    mdp = TabularMDP(**arrays)
+    for goal, best in brute_force(**arrays):
+        if best is None:
+            with pytest.raises(exact.NoExactAnswer, match=r"no optimum|continuing tasks"):
+                exact.optimum(mdp, **goal)
+        else:
+            assert exact.optimum(mdp, **goal) == pytest.approx(best, abs=1e-8)
+
+
+END = -1
+
+
+def maze(*states):
+    """Each state lists its actions as (next state, reward). Episodes start in the first."""
+    table = np.array([*states, [(END, 0)] * len(states[0])])
+    rows = np.eye(len(table))
+    return TabularMDP(rows[table[..., 0].astype(int)], table[..., 1], rows[0], [len(states)])
+
+
+@pytest.mark.parametrize("other", [(1, 1), (END, -500)], ids=["no way out", "a way out"])
+def test_a_loop_that_pays_for_ever_leaves_no_optimum(other):
+    mdp = maze([(1, -100), (END, 0)], [(1, 1), other])
+    with pytest.raises(exact.NoExactAnswer, match="state 1 pays for ever"):
+        exact.optimum(mdp)
+    assert exact.optimum(mdp, max_episode_steps=1000) == 899
+    assert exact.optimum(mdp, objective="average-reward") == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("states", "best"),
+    [
+        ([[(1, 9), (END, 2)], [(1, -1), (1, -1)]], 2),
+        ([[(1, 9), (END, 2)], [(1, 0), (1, -1)]], 9),
+        ([[(0, 0), (END, -1)]], 0),
+        ([[(1, 0.1), (END, 2)], [(2, 0.2), (3, 0)], [(0, -0.3), (3, 0)], [(3, -1)] * 2], 2),
+        ([[(END, 1), (1, 0), (END, -1e15)], [(END, 2)] * 3], 2),
+    ],
+    ids=["dead end", "free dead end", "free loop", "loop that cancels", "huge penalty"],
+)
+def test_the_undiscounted_optimum_is_the_best_total(states, best):
+    assert exact.optimum(maze(*states)) == pytest.approx(best)
+
+
+def test_a_huge_penalty_does_not_blur_the_best_average_reward():
+    mdp = maze([(1, 0), (0, -1e15)], [(1, 3), (0, 0)])
+    assert exact.optimum(mdp, objective="average-reward") == pytest.approx(3)
+
+
+def test_an_end_that_chance_would_never_find_is_found():
+    lock = maze(*[[(0, -1), (state + 1, -1)] for state in range(700)])
+    assert exact.optimum(lock) == -700
+
+
+@pytest.mark.parametrize("setting", [{"gamma": 0.9}, {"max_episode_steps": 5}], ids=str)
+def test_the_optimum_refuses_a_setting_that_it_would_ignore(setting):
+    with pytest.raises(ValueError, match=f"leave {next(iter(setting))} out"):
+        exact.optimum("AccessControl-v0", objective="average-reward", **setting)
+
+
+def test_the_callers_source_stays_open():
+    mdp, closed = TabularMDP(**random_arrays(0)), []
+    mdp.close = lambda: closed.append(True)
+    exact.solve(np.full((4, 2), 0.5), mdp)
+    exact.optimum(mdp)
+    assert not closed
+
+
 @pytest.mark.parametrize("p", [1e-30, 1e-9, 0.3, 1 - 2**-40])
 def test_a_policy_that_hardly_terminates_keeps_its_precision(p):
     value = exact.solve(corridor_table(p), "ShortCorridor-v0").J
@@ -136,5 +248,7 @@ def test_questions_without_an_answer_get_clear_errors():
         exact.optimum("FrozenLake-v1", env_kwargs={"desc": ["S" + "F" * 2048 + "G"]})
     with pytest.raises(ValueError, match="other spaces"):
         exact.solve(random_policy("FrozenLake-v1"), "ShortCorridor-v0")
+    with pytest.raises((TypeError, ValueError), match="deterministic"):
+        exact.solve(corridor_table(0.5), "ShortCorridor-v0", deterministic="no")
     with pytest.raises(ValueError, match="masked action"):
         exact.solve(np.full((500, 6), 1 / 6), "Taxi-v4")

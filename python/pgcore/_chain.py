@@ -1,17 +1,39 @@
 """The linear equations of a Markov chain, solved to full precision."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pgcore.envs.tabular import Doubles, Flags
 
 
-def reachable(moves: Doubles, sources: Flags) -> Flags:
+def reachable(moves: Doubles | Flags, sources: Flags) -> Flags:
     """The states that can follow `sources`, and those themselves."""
     reached, frontier = sources.copy(), sources
     while frontier.any():
         frontier = moves[frontier].any(axis=0) & ~reached
         reached |= frontier
     return reached
+
+
+def components(moves: Doubles) -> NDArray[np.intp]:
+    """A label for each state, shared by those that can follow each other (Kosaraju's method)."""
+    edges, unseen = moves > 0, np.ones(len(moves), bool)
+    path: list[int] = []
+    finished: list[int] = []
+    while len(finished) < len(moves):
+        onward = edges[path[-1]] & unseen if path else unseen
+        if onward.any():
+            path.append(int(onward.argmax()))
+            unseen[path[-1]] = False
+        else:
+            finished.append(path.pop())
+    labels = np.full(len(moves), -1, np.intp)
+    for state in reversed(finished):
+        if labels[state] < 0:
+            members = reachable(edges.T, np.arange(len(moves)) == state)
+            labels[members] = state
+            edges[members] = False
+    return labels
 
 
 class Chain:
