@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 EVALUATION_EPISODES = 100
+CONTROL_HIDDEN = (64, 64)  # both sides' actor and critic on the control tasks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +28,9 @@ class Workload:
     gamma: float = 0.99
     gae_lambda: float = 0.95
     steps: int  # whole iterations; a few seconds for the fastest peer
-    target_ratio: float  # pgcore's steps a second over the fastest peer's
-    peers: tuple[str, ...]
+    target_ratio: float | None  # pgcore's steps a second over the fastest peer's
+    one_core_target_ratio: float | None = None  # the same, with both on one core
+    peers: tuple[str, ...]  # the fastest first
 
     @property
     def batch_size(self) -> int:
@@ -62,7 +64,8 @@ _WORKLOADS = (
         activation="relu",
         gamma=0.9,
         steps=1_024_000,
-        target_ratio=2.5,
+        target_ratio=3.3,
+        one_core_target_ratio=1.7,
         peers=("rltools", "rejax", "sb3"),
     ),
     Workload(
@@ -76,7 +79,7 @@ _WORKLOADS = (
         hidden=(64, 64),
         lr=2.5e-4,
         steps=512_000,
-        target_ratio=3.5,
+        target_ratio=4.0,
         peers=("rejax", "sb3"),
     ),
     Workload(
@@ -89,8 +92,8 @@ _WORKLOADS = (
         epochs=4,
         hidden=(64, 64),
         steps=655_360,
-        target_ratio=3.0,
-        peers=("rejax", "sb3"),
+        target_ratio=1.9,
+        peers=("jax", "rejax", "sb3"),
     ),
     Workload(
         name="reinforce-mlp",
@@ -101,8 +104,8 @@ _WORKLOADS = (
         hidden=(64, 64),
         lr=5e-3,
         steps=3_145_728,
-        target_ratio=4.0,
-        peers=("jax", "jax-plain"),
+        target_ratio=2.2,
+        peers=("jax",),
     ),
     Workload(
         name="reinforce-linear",
@@ -112,8 +115,9 @@ _WORKLOADS = (
         num_steps=128,
         lr=5e-2,
         steps=16_777_216,
-        target_ratio=30.0,
-        peers=("jax", "jax-plain"),
+        target_ratio=None,
+        one_core_target_ratio=3.0,
+        peers=("jax",),
     ),
     Workload(
         name="env-step",
@@ -122,7 +126,7 @@ _WORKLOADS = (
         num_envs=1024,
         num_steps=1,
         steps=16_777_216,
-        target_ratio=10.0,
+        target_ratio=20.0,
         peers=("gymnasium", "gymnax", "envpool"),
     ),
 )

@@ -13,15 +13,18 @@ from benchmarks.workloads import CONTROL_TASKS, WORKLOADS
 _WORKLOAD_RUNNERS = {
     "rltools": "rltools_ppo:train",
     "rejax": "rejax_ppo:train",
-    "jax": "jax_reinforce:train_tuned",
-    "jax-plain": "jax_reinforce:train_plain",
     "sb3": "sb3_ppo:train",
     "gymnasium": "env_step:step_gymnasium",
     "gymnax": "env_step:step_gymnax",
     "envpool": "env_step:step_envpool",
 }
+_JAX_RUNNERS = {
+    "ppo-wide": "jax_ppo:train",
+    "reinforce-mlp": "jax_reinforce:train",
+    "reinforce-linear": "jax_linear:train",
+}
 _THROUGHPUT_JOBS = {
-    (peer, workload.name): _WORKLOAD_RUNNERS[peer]
+    (peer, workload.name): _JAX_RUNNERS[workload.name] if peer == "jax" else _WORKLOAD_RUNNERS[peer]
     for workload in WORKLOADS.values()
     for peer in workload.peers
 }
