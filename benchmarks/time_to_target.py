@@ -17,7 +17,8 @@ import pgcore
 from benchmarks.peers import run_peer
 from benchmarks.tables import table
 from benchmarks.target_check import TargetCheck, next_check
-from benchmarks.workloads import CONTROL_TASKS, ControlTask
+from benchmarks.workloads import CONTROL_HIDDEN, CONTROL_TASKS, ControlTask
+from pgcore.presets import make_config
 
 Row = dict[str, Any]
 
@@ -35,13 +36,19 @@ class Outcome(NamedTuple):
     """The return after the whole budget, or None if that is below the target."""
 
 
+def make_trainer(env_id: str, seed: int, threads: int | None) -> pgcore.Trainer:
+    """The task's PPO preset, held to the networks that the peer has."""
+    config = make_config(env_id, "ppo", {"hidden": CONTROL_HIDDEN, "critic_hidden": CONTROL_HIDDEN})
+    return pgcore.Trainer(env_id, config, seed=seed, threads=threads)
+
+
 def find_outcome(task: ControlTask, seed: int) -> Outcome:
     """Trains the preset to its end, and checks it on the peer's schedule and episodes.
 
     Gymnasium's environments are slow, so a policy goes to them only once it passes in the native
     ones, and after a failure there only once it has improved. That can only make pgcore look later.
     """
-    trainer = pgcore.Trainer(task.env_id, seed=seed, threads=1)
+    trainer = make_trainer(task.env_id, seed, threads=1)
     check = partial(TargetCheck(task, seed), partial(trainer.policy.act, deterministic=True))
     checked_at, bar = 0, task.target_return
     while trainer.steps < trainer.config.steps:
@@ -64,7 +71,7 @@ def find_outcome(task: ControlTask, seed: int) -> Outcome:
 
 def training_seconds(env_id: str, seed: int, steps: int | None, threads: int | None) -> float:
     """Wall time for a new trainer to get to `steps`, or to its budget, with its warm-up."""
-    trainer = pgcore.Trainer(env_id, seed=seed, threads=threads)
+    trainer = make_trainer(env_id, seed, threads)
     started = time.perf_counter()
     trainer.train(steps)
     return time.perf_counter() - started
@@ -135,16 +142,25 @@ def _cells(row: Row) -> dict[str, str]:
         "Steps": f"{row['steps']:,.0f}",
         "ms to target": f"{row['seconds'] * 1e3:.1f}",
         "ms in all": f"{row['budget_seconds'] * 1e3:.0f}",
+        "Reached": f"{row['reached']}/{row['seeds']}",
         "Final passes": f"{row['final_passes']}/{row['seeds']}",
     }
     if "ratio" in row:
-        cells |= {"SB3 ms": f"{row['sb3_seconds'] * 1e3:,.0f}", "Ratio": f"{row['ratio']:.0f}x"}
+        cells |= {
+            "SB3 ms": f"{row['sb3_seconds'] * 1e3:,.0f}",
+            "SB3 reached": f"{row['sb3_reached']}/{row['sb3_seeds']}",
+            "Ratio": f"{row['ratio']:.0f}x",
+        }
     return cells
 
 
 def report(env_ids: Iterable[str] = CONTROL_TASKS, **options: Any) -> str:
     rows = [_cells(row) for row in measure(env_ids, **options)]
-    note = f"\n\nSB3's times are medians of {n} seeds." if (n := options.get("sb3_seeds")) else ""
+    note = (
+        f"\n\nEvery actor and critic is a separate {'x'.join(map(str, CONTROL_HIDDEN))} network. "
+        "Times are medians over the seeds; one that never reaches the target counts with the time "
+        "of its whole budget."
+    )
     return table(list(rows[0]), [list(row.values()) for row in rows]) + note
 
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from benchmarks.peers.job import Job, Result, throughput
 from benchmarks.peers.sb3_ppo import VERSIONS, make_model, mean_return
 from benchmarks.target_check import TargetCheck, next_check
-from benchmarks.workloads import CONTROL_TASKS
+from benchmarks.workloads import CONTROL_HIDDEN, CONTROL_TASKS
 
 # Values from hyperparams/ppo.yml in DLR-RM/rl-baselines3-zoo; the rest are SB3's defaults.
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -120,6 +120,8 @@ class _StopAtTarget(BaseCallback):
 def _zoo_model(job: Job, env_id: str) -> tuple[PPO, int]:
     settings = dict(_SETTINGS[env_id])
     budget = settings.pop("budget")
+    networks = {"net_arch": list(CONTROL_HIDDEN)}  # the Zoo's too, which leaves it at SB3's default
+    settings["policy_kwargs"] = settings.get("policy_kwargs", {}) | networks
     return make_model(job, env_id, **settings), job.steps or budget
 
 
