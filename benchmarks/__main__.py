@@ -54,8 +54,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="runs of each peer")
     args = parser.parse_args()
     for name in args.only:
+        # First, so that what a section prints as it runs is not read as the last one's result.
+        print(f"\n## {name}\n", flush=True)
         text = sections(args.repeats)[name]()
-        print(f"\n## {name}\n\n{text}", flush=True)
+        print(text, flush=True)
         publish(name, text)
 
 

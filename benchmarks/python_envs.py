@@ -6,7 +6,6 @@ python -m benchmarks.python_envs overhead sb3 --sb3-steps 131072  # about a minu
 
 import argparse
 import statistics
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -72,9 +71,7 @@ def _train(env_id: str, episodes: int, **options: Any) -> tuple[int, float, floa
     start = time.perf_counter()
     with closing(pgcore.train(env_id, **options)) as trainer:
         seconds = time.perf_counter() - start
-    mean = gymnasium_return(trainer.policy, env_id, episodes)
-    print(f"{env_id}: return {mean:.1f} after {seconds:.1f} s", file=sys.stderr)
-    return trainer.steps, seconds, mean
+    return trainer.steps, seconds, gymnasium_return(trainer.policy, env_id, episodes)
 
 
 def returns_table(seed: int, threads: int | None, episodes: int) -> str:
