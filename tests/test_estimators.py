@@ -1,6 +1,8 @@
 """Each estimator's mean, through the code that trains, against the exact gradient."""
 
 import json
+import re
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -58,6 +60,74 @@ def test_in_a_small_batch_the_mean_is_biased_and_leave_one_out_is_not(returns):
     config = Reinforce(episodes=3, returns=returns, **START_VALUE)
     assert_biased(measure(config.replace(baseline="mean"), estimates=10_000))
     assert_unbiased(measure(config.replace(baseline="leave-one-out"), estimates=30_000))
+
+
+def theory_table(heading):
+    """The rows of numbers in a section of the theory page."""
+    page = (Path(__file__).parents[1] / "docs" / "theory.md").read_text(encoding="utf-8")
+    section = page.split(f"### {heading}\n")[1].split("\n#")[0]
+    rows = re.findall(r"^\| (\d.*) \|$", section, re.M)
+    assert rows
+    return [[json.loads(cell) for cell in row.split("|")] for row in rows]
+
+
+def on_the_corridor(config, estimates, **options):
+    """The mean estimate for the logit of right, and 4 standard errors."""
+    config = config.replace(hidden=(), gamma=1.0)
+    result = measure(config, "ShortCorridor-v0", estimates, policy=None, **options)
+    right = result.estimates[:, 1::2].sum(axis=1, dtype=float)
+    return right.mean(), 4 * right.std() / estimates**0.5
+
+
+def exact_mean_with_min_steps(min_steps, num_envs):
+    """Of reward-to-go with no baseline on the corridor, from the lengths of its episodes."""
+    right, left = np.eye(4)[[1, 0, 3]], np.eye(4)[[0, 2, 1]]
+    moves, scored = (right + left) / 2, (right - left) / 4
+    # By state: the chance to be there, and that times the mean score sum and the mean estimate.
+    chance, score, estimate = np.eye(4)[0], np.zeros(4), np.zeros(4)
+    by_length = [(0, 0)]
+    for _ in range(400):
+        chance, score = chance[:3] @ moves, score[:3] @ moves + chance[:3] @ scored
+        estimate = estimate[:3] @ moves - score
+        by_length.append((chance[3], estimate[3]))
+    lengths, estimates = np.transpose(by_length)
+    # The same by one environment's steps so far, an episode at a time until it has its share.
+    share = -(-min_steps // num_envs)
+    chance, total, by_count = np.eye(share)[0], np.zeros(share), [(0, 0)]
+    for _ in range(share):
+        total = np.convolve(total[:share], lengths) + np.convolve(chance[:share], estimates)
+        chance = np.convolve(chance[:share], lengths)
+        by_count.append((chance[share:].sum(), total[share:].sum()))
+    counts, totals = np.transpose(by_count)
+    for _ in range(num_envs - 1):
+        totals = np.convolve(totals, counts)
+    return num_envs * (totals[1:] / np.arange(1, len(totals))).sum()
+
+
+def test_the_theory_page_gives_the_bias_of_min_steps():
+    for row, (min_steps, num_envs, bare, centred) in enumerate(theory_table("`min_steps`")):
+        assert exact_mean_with_min_steps(min_steps, num_envs) == pytest.approx(bare, abs=0.005)
+        for baseline, stated in (("none", bare), ("leave-one-out", centred)):
+            config = Reinforce(min_steps=min_steps, num_envs=num_envs, baseline=baseline)
+            estimates = 40_000 if row == 0 else 400_000 // (min_steps + 10 * num_envs)
+            mean, margin = on_the_corridor(config, estimates)
+            assert mean == pytest.approx(stated, abs=margin)
+            assert row > 0 or mean > 2 + margin
+
+
+def test_the_theory_page_gives_the_bias_of_windows():
+    for num_steps, stated in theory_table("Windows"):
+        config = Reinforce(num_steps=num_steps, num_envs=256, baseline="none")
+        mean, margin = on_the_corridor(config, 100, burn_in=50)
+        assert mean == pytest.approx(stated, abs=margin + 0.005)
+    config = ActorCritic(num_steps=8, num_envs=256, returns="td", env_kwargs={"aliased": False})
+    mean, margin = on_the_corridor(config, 100, burn_in=50, values="exact")
+    assert mean == pytest.approx(2 / 12, abs=margin)
+
+
+def test_bootstrapping_at_a_time_limit_is_biased_for_the_return_up_to_it():
+    config = ActorCritic(episodes=512, num_envs=64, gamma=1.0, max_episode_steps=3)
+    assert_biased(measure(config, values="exact"))
 
 
 def test_an_mlp_with_masks_and_aliases_is_unbiased():
