@@ -9,6 +9,7 @@ import gymnax
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from rejax.evaluate import evaluate
 
 from benchmarks.peers.jax_timing import time_compiled
@@ -66,7 +67,8 @@ class Agent(ABC):
 
     def descend(self, networks: Networks, moments: Any, gradient: Networks) -> tuple[Any, Any]:
         """One step of the optimiser, along the mean of the devices' gradients."""
-        updates, moments = self.optimizer.update(jax.lax.pmean(gradient, AXIS), moments)
+        flat, unflatten = ravel_pytree(gradient)  # one exchange, not one for each array
+        updates, moments = self.optimizer.update(unflatten(jax.lax.pmean(flat, AXIS)), moments)
         return optax.apply_updates(networks, updates), moments
 
     @abstractmethod
