@@ -154,9 +154,11 @@ def test_an_exact_critic_is_unbiased_for_the_start_value(rule):
 
 
 @pytest.mark.parametrize("rule", BOOTSTRAPPED, ids=str)
-@pytest.mark.parametrize("objective", ["average-reward", "average-value"])
-def test_exact_differential_values_are_unbiased_from_a_stationary_start(objective, rule):
-    config = ActorCritic(num_envs=256, num_steps=4, objective=objective, gamma=0.8, **rule)
+@pytest.mark.parametrize(
+    "goal", [{"objective": "average-reward"}, {"objective": "average-value", "gamma": 0.8}], ids=str
+)
+def test_exact_differential_values_are_unbiased_from_a_stationary_start(goal, rule):
+    config = ActorCritic(num_envs=256, num_steps=4, **goal, **rule)
     assert_unbiased(measure(config, continuing(), values="exact", burn_in=0))
 
 
