@@ -60,7 +60,10 @@ class _LinearReinforce(Reinforce):
         return envs, (obs, actions, jnp.ones(self.workload.num_steps), dones)
 
     def loss(self, networks: Networks, obs: Any, actions: Any, returns: Any) -> jax.Array:
-        return -jnp.mean(returns * jax.nn.log_sigmoid((2 * actions - 1) * _margin(networks, obs)))
+        """Not the loss itself, but it has the same gradient, and takes no logarithm."""
+        margins = _margin(networks, obs)
+        weights = jax.lax.stop_gradient(returns * (actions - jax.nn.sigmoid(margins)))
+        return -jnp.mean(weights * margins)
 
 
 def train(job: Job) -> Result:
