@@ -64,6 +64,8 @@ def check_objective(objective: Objective, gamma: float) -> None:
         raise ValueError(f"unknown objective {objective!r}{hint}")
     if not 0 <= gamma <= 1 or (gamma == 1 and objective == "average-value"):
         raise ValueError("gamma must be between 0 and 1, and below 1 for the average value")
+    if objective == "average-reward" and gamma != 1:
+        raise ValueError("the average reward has no discount: leave gamma out")
 
 
 def reported_objective(config: Config) -> dict[str, Any]:
@@ -99,8 +101,6 @@ def evaluate(
     episodes = whole_number("episodes", episodes, 1, 10**8)
     check_objective(objective, gamma)
     per_step = objective.startswith("average")
-    if objective == "average-reward" and gamma != 1:
-        raise ValueError("gamma would have no effect: the average reward is not discounted")
     if threads is not None and check_threads(threads) != policy.native.threads:
         policy = policy_from_bytes(policy_to_bytes(policy), threads)
     with borrowed(env, env_kwargs, async_envs) as source:

@@ -440,8 +440,6 @@ def optimum(
     is the best of the policies that never terminate.
     """
     check_objective(objective, gamma)
-    if objective == "average-reward" and gamma != 1:
-        raise ValueError("the average reward has no discount: leave gamma out")
     if objective.startswith("average") and max_episode_steps is not None:
         raise ValueError(f"{objective} is a long-run objective: leave max_episode_steps out")
     problem = _Problem(env, env_kwargs, max_episode_steps)

@@ -190,7 +190,10 @@ class _Draws:
 
 def _solve(method: GradientMethod, source: Source, **changes: Any) -> exact.Solution:
     problem = method.config.model_dump(include={"objective", "gamma", "max_episode_steps"})
-    return exact.solve(method.policy, source, **problem | changes)
+    problem |= changes
+    if problem["objective"] == "average-reward":
+        del problem["gamma"]
+    return exact.solve(method.policy, source, **problem)
 
 
 def _exact_gradient(method: GradientMethod, source: Source) -> Doubles | None:
