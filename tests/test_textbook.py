@@ -15,13 +15,16 @@ CORRIDOR, GRID, SERVERS = "ShortCorridor-v0", "AliasedGridworld-v0", "AccessCont
 BEST_P = 2 - 2**0.5
 
 
-def trained(env_id, algo):
-    return pgcore.train(env_id, algo, seed=1000, threads=1).policy
+def trained(env_id, algo, **settings):
+    return pgcore.train(env_id, algo, seed=1000, threads=1, **settings).policy
 
 
 def presets(*env_ids, slow=()):
+    def is_slow(env_id, algo):
+        return env_id in slow or (algo == "ppo" and env_id in (CORRIDOR, SERVERS, "FrozenLake-v1"))
+
     return [
-        pytest.param(env_id, algo, marks=[pytest.mark.slow] * (env_id in slow))
+        pytest.param(env_id, algo, marks=[pytest.mark.slow] * is_slow(env_id, algo))
         for env_id in (*env_ids, *slow)
         for algo in presets_for(env_id)
     ]
@@ -127,8 +130,9 @@ def test_toy_text_is_learned(env_id, algo):
     value = exact.solve(policy, env_id, deterministic=True).J
     assert value >= THRESHOLDS[env_id]
     if env_id in gymnasium.registry:
-        low, high = pgcore.evaluate(policy, lambda: gymnasium.make(env_id), 60, True).ci
-        assert value == pytest.approx((low + high) / 2, abs=high - low)
+        result = pgcore.evaluate(policy, lambda: gymnasium.make(env_id), 60, True)
+        low, high = result.ci
+        assert value == pytest.approx(result.mean, abs=0 if result.all_equal else high - low)
 
 
 @pytest.mark.parametrize("algo", ["ppo", "reinforce"])
@@ -137,6 +141,36 @@ def test_bandits_are_learned(algo):
     assert value == pytest.approx(exact.optimum("Bandit-v0"), rel=0.01)
     result = pgcore.evaluate(trained("ContextualBandit-v0", algo), "ContextualBandit-v0", 10_000)
     assert result.mean == pytest.approx(1.5388, abs=0.07)  # the mean of the largest of 10 normals
+
+
+# Far above an untrained policy, though not always the best: (the least J, what J means)
+LEARNED = {
+    CORRIDOR: (-11.7, {}),
+    GRID: (0.76, {"gamma": 0.9}),
+    SERVERS: (2.7, {"objective": "average-reward"}),
+    "Bandit-v0": (1.29, {}),
+    "FrozenLake-v1": (0.7, {"deterministic": True}),
+    "FrozenLake8x8-v1": (0.8, {"deterministic": True}),
+    "CliffWalking-v1": (-17, {"deterministic": True}),
+    "Taxi-v4": (-20, {"deterministic": True}),  # a start that never delivers costs 200
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env_id", "name"),
+    [
+        *((env_id, "lr") for env_id in LEARNED if env_id != CORRIDOR),
+        *((env_id, "entropy_coef") for env_id in ("FrozenLake-v1", "CliffWalking-v1", "Taxi-v4")),
+        *((env_id, "num_steps") for env_id in (CORRIDOR, GRID, "Bandit-v0")),
+        *((env_id, "epochs") for env_id in (GRID, "Bandit-v0")),
+    ],
+)
+def test_ppo_still_learns_with_one_setting_back_at_its_default(env_id, name):
+    least, goal = LEARNED[env_id]
+    policy = trained(env_id, "ppo", **{name: getattr(pgcore.PPO(), name)})
+    value = exact.solve(policy, env_id, **goal).J
+    assert value >= least
 
 
 def best_arm_share(lr, baseline, runs):
