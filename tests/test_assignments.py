@@ -164,3 +164,20 @@ def test_another_librarys_name_for_a_setting_gets_ours(theirs, ours, tmp_path, c
     for flags in ([f"--{theirs}", "1"], ["--config", str(tmp_path / "my.toml")]):
         assert cli.main(["train", CARTPOLE, *flags]) != 0
         assert ours in capsys.readouterr().err.partition("pgcore has")[2].replace("-", "_")
+
+
+def test_settings_that_followed_from_others_do_so_again_after_saving(tmp_path):
+    def reloaded(config):
+        pgcore.Trainer(CARTPOLE, config).save(tmp_path / "run.npz")
+        return pgcore.Trainer.load(tmp_path / "run.npz").config
+
+    assert reloaded(Reinforce(num_steps=8)).replace(episodes=8) == Reinforce(episodes=8)
+    short = reloaded(PPO(returns="n-step", num_steps=4))
+    assert (short.n_steps, short.replace(num_steps=9).n_steps) == (4, 5)
+
+
+def test_a_setting_outlasts_a_spell_with_no_effect():
+    trainer = pgcore.Trainer(CARTPOLE, PPO(critic_lr=0.01, **SMALL))
+    for epochs in (0, None):
+        trainer.config = trainer.config.replace(critic_epochs=epochs)
+    assert trainer.config.critic_lr == 0.01

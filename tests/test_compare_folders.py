@@ -62,12 +62,17 @@ class Bonus:
         self.amount = amount
 
 
+class SlottedBonus:
+    __slots__ = ("amount",)
+    __init__ = Bonus.__init__
+
+
 def with_bonus(bonus):
     """The bonus comes too late for a few steps to show."""
     return gymnasium.wrappers.TransformReward(CartPoleEnv(), lambda r: r if r else bonus.amount)
 
 
-@pytest.mark.parametrize("kind", [Bonus, lambda amount: lambda: amount])
+@pytest.mark.parametrize("kind", [Bonus, SlottedBonus, lambda amount: lambda: amount])
 def test_a_changed_object_in_a_later_configs_env_kwargs_is_refused(tmp_path, kind):
     def run(amount, executor):
         configs = {n: {"env_kwargs": {"bonus": kind(x)}} for n, x in (("a", 0), ("b", amount))}

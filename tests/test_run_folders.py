@@ -70,3 +70,9 @@ def test_a_long_runs_metrics_are_thinned_and_leave_no_episode_out(pg):
         return np.diff(rows[:, 2], prepend=0) @ np.nan_to_num(rows[:, 3:5])
 
     assert totals(logged) == pytest.approx(totals(np.array(history)), rel=1e-6)
+
+
+def test_flags_may_leave_a_runs_own_settings_with_no_effect(pg):
+    pg("train Pendulum-v1 --steps 1 --init-std 0.5 --gae-lambda 0.5 --out run")
+    pg("train --config run/config.toml --n-steps 3 --init run --out next")
+    assert read_info("next/checkpoint.npz").config.returns == "n-step"

@@ -155,3 +155,29 @@ def test_correlated_noise_has_its_full_deviation_from_the_first_step():
     actions = read_batch(trainer.method.collector, trainer.policy.codec).actions[..., 0]
     assert actions.std(axis=1) == pytest.approx([1, 1], abs=0.1)
     assert np.corrcoef(actions)[0, 1] == pytest.approx(0.99, abs=0.005)
+
+
+def test_rounding_is_no_variation():
+    def draw(rng):
+        return np.float32([rng.normal(), np.nextafter(np.float32(9.8), rng.choice([0, 9.8, 99]))])
+
+    env = lambda: OneStep(features(2), spaces.Discrete(2), draw, lambda *_: 0)  # noqa: E731
+    assert pgcore.train(env, steps=1, **QUICK).policy.native.obs_scaling[1][1] == 0
+
+
+@pytest.mark.parametrize("score_actions", [False, True])
+def test_a_feature_that_begins_to_vary_upsets_nothing_learnt(score_actions):
+    def make(gravity):
+        return lambda: OneStep(
+            spaces.Box(-np.inf, np.inf, (2, 2)),
+            spaces.Discrete(2),
+            lambda rng: np.float32([[rng.normal(), gravity], [rng.normal(), gravity]]),
+            lambda obs, action: obs[action, 0],
+        )
+
+    old = pgcore.train(make(9.8), steps=2048, score_actions=score_actions, **QUICK)
+    new = pgcore.train(make(9.801), init=old, steps=1, lr=0, num_steps=2)
+    obs = np.array([[0.3, 9.801], [0, 9.801]])
+    assert new.policy.native.obs_scaling[1][1] > 1000
+    assert new.policy.probs(obs) == pytest.approx(old.policy.probs(obs), abs=0.02)
+    assert new.critic(obs) == pytest.approx(old.critic(obs), abs=0.05)

@@ -59,3 +59,13 @@ def test_a_batch_has_the_observation_that_each_step_led_to(env_id):
     expected[ended] = first.final_obs[ended]
     np.testing.assert_array_equal(first.next_obs, expected)
     assert ended.any() and not ended[-1].all()
+
+
+def test_a_state_assigned_after_an_ending_begins_an_episode():
+    envs = pgcore.make_vec("FrozenLake-v1", 2, max_episode_steps=2, is_slippery=False)
+    envs.reset()
+    for _ in range(2):
+        envs.step([0, 0])
+    envs.state = [[13], [0]]
+    obs, _, _, truncated, _ = envs.step([2, 2])
+    assert obs.tolist() == [14, 0] and not truncated.any()

@@ -122,7 +122,7 @@ void bind_estimator(py::module_& module) {
       .def("estimate",
            [](Estimator& self, bool learn) { locked(self, [&] { self.estimate(learn); }); })
       .def("weigh", [](Estimator& self) { locked(self, [&] { self.weigh(); }); })
-      .def("observe", [](Estimator& self) { locked(self, [&] { self.observe(); }); })
+      .def("observe", [](Estimator& self) { return locked(self, [&] { return self.observe(); }); })
       .def("values", &read_values)
       .def("set_advantages", &write_advantages)
       .def_readonly("explained_variance", &Estimator::explained_variance)

@@ -22,7 +22,9 @@ struct Step {
   const std::int32_t* active;  // zero for lanes to leave as they are
   std::int32_t time_limit;     // 0 for none
   std::int32_t keep_final;     // the endings whose final observation is wanted
-  Table obs;                   // after an ending, the next episode's first
+  // Gymnasium's next-step autoreset: a lane that ends is left so, and one that is skipped restarts.
+  bool restarts_late = false;
+  Table obs;  // after an ending, the next episode's first
   Table final_obs;
   float* rewards;
   std::int32_t* flags;
@@ -57,8 +59,6 @@ class Env {
   virtual void observe(size_t block, Table obs) = 0;
   virtual void step(size_t block, const Step& step) = 0;
   virtual void list_state(StateList& state) = 0;
-  // After a step that kept a lane's final observation, the state that it ended in.
-  virtual void list_final_state(StateList& /*state*/) {}
   // Called before and after each rollout, even one that fails.
   virtual void enter() {}
   virtual void leave() {}

@@ -22,7 +22,6 @@ class ScalarEnv final : public Env {
       : Env(std::move(description), cut),
         dynamics_(std::move(dynamics)),
         state_(cut, dynamics_.state_size()),
-        final_state_(cut, dynamics_.state_size()),
         obs_(cut, obs_width()),
         action_(cut, traits.spaces.action_width()),
         age_(cut, 1),
@@ -34,10 +33,8 @@ class ScalarEnv final : public Env {
 
   void reset(size_t block) override {
     for (size_t i = 0; i < blocks.lanes(block); ++i) {
-      Lane lane = open(block).get(i);
-      restart(lane);
+      restart_alone(open(block), i);
       age_.row(block)[i] = 0;
-      streams_.of(block).put(i, lane.random);
     }
   }
 
@@ -62,6 +59,10 @@ class ScalarEnv final : public Env {
     for (size_t i = 0; i < lanes; ++i) {
       if (io.active[i] == 0) {
         io.flags[i] = kSkipped;
+        if (io.restarts_late) {
+          restart_alone(all, i);
+          ages[i] = 0;
+        }
         continue;
       }
       Lane lane = all.get(i);
@@ -77,11 +78,8 @@ class ScalarEnv final : public Env {
         check_reward(lane.index, io.rewards[i]);
         check_obs(lane.index, lane.obs, flags);
       }
-      if (flags != 0) {
-        if ((flags & io.keep_final) != 0) {
-          std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
-          std::copy_n(lane.state, all.state_size, final_state_.record(block, i));
-        }
+      if (flags != 0 && !io.restarts_late) {
+        if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
         restart(lane);
         ages[i] = 0;
       }
@@ -96,10 +94,6 @@ class ScalarEnv final : public Env {
     state.add_records("obs", obs_);
     state.add("age", age_);
     state.add<std::uint32_t>("random", streams_);
-  }
-
-  void list_final_state(StateList& state) override {
-    state.add_records("final_state", final_state_);
   }
 
  private:
@@ -121,6 +115,12 @@ class ScalarEnv final : public Env {
             obs_.row(block),     obs_.fields(),     streams_.of(block)};
   }
 
+  void restart_alone(const Lanes& all, size_t i) const {
+    Lane lane = all.get(i);
+    restart(lane);
+    all.streams.put(i, lane.random);
+  }
+
   XSIMD_INLINE void restart(Lane& lane) const {
     dynamics_.reset(lane);
     if constexpr (!Dynamics::kTrusted) check_obs(lane.index, lane.obs);
@@ -128,7 +128,6 @@ class ScalarEnv final : public Env {
 
   Dynamics dynamics_;
   LaneArray<double> state_;
-  LaneArray<double> final_state_;
   LaneArray<float> obs_;
   LaneArray<float> action_;
   LaneArray<std::int32_t> age_;

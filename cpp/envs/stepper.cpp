@@ -7,7 +7,6 @@ Stepper::Stepper(Env& stepped)
       active_(env.blocks, 1),
       actions_(kTile, env.traits.spaces.action_width()),
       obs_(env.make_obs(kTile)),
-      final_obs_(env.make_obs(kTile)),
       rows_(kTile, env.obs_width()),
       rewards_(kTile),
       flags_(kTile) {
@@ -43,32 +42,22 @@ void Stepper::observe() {
   }
 }
 
-void Stepper::list_state(StateList& state) {
-  state.add("active", active_);
-  env.list_final_state(state);
-}
+void Stepper::list_state(StateList& state) { state.add("active", active_); }
 
 void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& results) {
   const Table obs = env.obs_table(obs_);
-  const Table final_obs = env.obs_table(final_obs_);
-  const size_t width = env.obs_width();
   for (size_t block = 0; block < env.blocks.count(); ++block) {
     const size_t first = env.blocks.first(block);
     const size_t lanes = env.blocks.lanes(block);
     std::int32_t* active = active_.row(block);
     gather(actions, env.traits.spaces.action_width(), Samples::run(first, lanes), actions_.data());
-    // A step need not write the observations of a vector whose lanes all sit it out.
-    bool idle = false;
-    for (size_t lane = 0; lane < lanes; lane += kLanes) {
-      idle |= xsimd::none(has_bits(load(active + lane), 1));
-    }
-    if (idle) env.observe(block, obs);
     env.step(block, {.actions = {actions_.data(), 1, kTile},
                      .active = active,
                      .time_limit = time_limit,
-                     .keep_final = kDone,
+                     .keep_final = 0,
+                     .restarts_late = true,
                      .obs = obs,
-                     .final_obs = final_obs,
+                     .final_obs = {},
                      .rewards = rewards_.data(),
                      .flags = flags_.data()});
     const std::int32_t* flags = flags_.data();
@@ -83,7 +72,6 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
       }
       results.terminated[first + lane] = (flags[lane] & kTerminated) != 0;
       results.truncated[first + lane] = (flags[lane] & kTruncated) != 0;
-      for (size_t i = 0; i < width; ++i) obs.at(lane, i) = final_obs.at(lane, i);
     });
     copy_obs(block, results.obs);
   }

@@ -6,8 +6,7 @@
 namespace pgcore {
 
 // Gymnasium's next-step autoreset: an ending shows the final observation, and the step after it
-// ignores its action and shows the new episode's first. The environment has already restarted
-// by then, so that lane just sits the step out.
+// ignores its action and shows the new episode's first.
 class Stepper {
  public:
   struct Results {
@@ -33,7 +32,6 @@ class Stepper {
   LaneArray<std::int32_t> active_;
   Buffer<float> actions_;
   Buffer<float> obs_;
-  Buffer<float> final_obs_;
   Buffer<float> rows_;
   Buffer<float> rewards_;
   Buffer<std::int32_t> flags_;

@@ -22,7 +22,6 @@ class VectorEnv final : public Env {
       : Env({.name = std::move(name), .spaces = Dynamics::spaces(), .by_feature = true, .cost = 10},
             cut),
         state_(cut, kFields),
-        final_state_(cut, kFields),
         age_(cut, 1),
         streams_(cut) {}
 
@@ -51,13 +50,12 @@ class VectorEnv final : public Env {
     const size_t lanes = blocks.lanes(block);
     const size_t stride = state_.stride();
     float* states = state_.row(block);
-    float* final_states = final_state_.row(block);
     std::int32_t* ages = age_.row(block);
     const BlockStreams streams = streams_.of(block);
     const IntVec limit(io.time_limit > 0 ? io.time_limit : INT32_MAX);
     for (size_t lane = 0; lane < lanes; lane += kLanes) {
       const Mask active = has_bits(load(io.active + lane), ~0);
-      if (xsimd::none(active)) {
+      if (xsimd::none(active) && !io.restarts_late) {
         store(io.flags + lane, IntVec(kSkipped));
         continue;
       }
@@ -71,17 +69,16 @@ class VectorEnv final : public Env {
       const IntVec ending = where(terminated, IntVec(kTerminated), IntVec(0)) |
                             xsimd::select(age >= limit, IntVec(kTruncated), IntVec(0));
       const IntVec flags = where(active, ending, IntVec(kSkipped));
-      const Mask done = has_bits(flags, kDone);
-      if (xsimd::any(done)) {
+      const Mask anew = has_bits(flags, io.restarts_late ? kSkipped : kDone);
+      if (xsimd::any(anew)) {
         if (xsimd::any(has_bits(flags, io.keep_final))) {
           write(Dynamics::observe(state), io.final_obs.data + lane, io.final_obs.feature_stride);
-          write(state, final_states + lane, stride);
         }
-        restart(streams, lane, done, state);
+        restart(streams, lane, anew, state);
       }
       write(state, states + lane, stride);
       write(Dynamics::observe(state), io.obs.data + lane, io.obs.feature_stride);
-      store(ages + lane, where(done, IntVec(0), age));
+      store(ages + lane, where(anew, IntVec(0), age));
       store(io.rewards + lane, reward);
       store(io.flags + lane, flags);
     }
@@ -92,8 +89,6 @@ class VectorEnv final : public Env {
     state.add("age", age_);
     state.add<std::uint32_t>("random", streams_);
   }
-
-  void list_final_state(StateList& state) override { state.add("final_state", final_state_); }
 
  private:
   static XSIMD_INLINE State read(const float* from, size_t stride) {
@@ -115,7 +110,6 @@ class VectorEnv final : public Env {
   }
 
   LaneArray<float> state_;
-  LaneArray<float> final_state_;
   LaneArray<std::int32_t> age_;
   Streams streams_;
 };

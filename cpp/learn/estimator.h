@@ -36,7 +36,7 @@ class Estimator {
   void estimate(bool learn);
   // Turns `advantages`, which the caller may have replaced, into the samples' weights.
   void weigh();
-  void observe() { observe_batch(policy.normalizer, batch, sums_); }
+  std::vector<size_t> observe() { return observe_batch(policy.normalizer, batch, sums_); }
   [[nodiscard]] float reward_scale() const;
   void list_state(StateList& state);
 

@@ -41,9 +41,10 @@ void add_observations(const Trajectory& batch, const BatchSums& batch_sums, size
 
 }  // namespace
 
-void observe_batch(Normalizer& normalizer, const Trajectory& batch, const BatchSums& sums) {
+std::vector<size_t> observe_batch(Normalizer& normalizer, const Trajectory& batch,
+                                  const BatchSums& sums) {
   const size_t period = normalizer.shift.size();
-  if (period == 0) return;
+  if (period == 0) return {};
   std::vector<float> centre(normalizer.shift.data(), normalizer.shift.data() + period);
   const size_t dense = batch.env.traits.spaces.dense;
   const size_t groups = dense / period;
@@ -54,7 +55,7 @@ void observe_batch(Normalizer& normalizer, const Trajectory& batch, const BatchS
   };
   auto totals = sums.sum(width, dense, add, 2 * period);
   const double count = totals[width - 1];
-  if (count == 0) return;
+  if (count == 0) return {};
   const bool first = !normalizer.active();
   if (first) {  // the first pass only finds where the values lie
     for (size_t i = 0; i < period; ++i) centre[i] += static_cast<float>(totals[2 * i] / count);
@@ -70,7 +71,7 @@ void observe_batch(Normalizer& normalizer, const Trajectory& batch, const BatchS
     normalizer.high[i] = first ? high : std::max(normalizer.high[i], high);
     normalizer.low[i] = first ? low : std::min(normalizer.low[i], low);
   }
-  normalizer.refresh();
+  return normalizer.refresh();
 }
 
 }  // namespace pgcore

@@ -115,7 +115,8 @@ class BatchSums {
   Buffer<double> parts_;
 };
 
-// Adds a batch's observations to the running statistics.
-void observe_batch(Normalizer& normalizer, const Trajectory& batch, const BatchSums& sums);
+// Adds a batch's observations to the running statistics. Returns what refresh() does.
+std::vector<size_t> observe_batch(Normalizer& normalizer, const Trajectory& batch,
+                                  const BatchSums& sums);
 
 }  // namespace pgcore

@@ -49,16 +49,22 @@ class Normalizer {
   [[nodiscard]] bool active() const { return moments.count > 0; }
 
   // Call after the statistics change. No value that they have met is clipped, however rare, and
-  // a feature that has never varied is ignored: nothing has trained its weights.
-  void refresh() {
+  // a feature that has never varied past rounding is ignored: nothing has trained its weights.
+  // Returns the features that vary for the first time.
+  std::vector<size_t> refresh() {
+    constexpr double kRounding = 2 * std::numeric_limits<float>::epsilon();
+    std::vector<size_t> woken;
     constexpr double kLeastDeviation = 1e-37;  // its inverse is a float
     for (size_t i = 0; i < shift.size(); ++i) {
       shift[i] = static_cast<float>(moments.mean[i]);
       const double reach = std::max(double{high[i]} - shift[i], double{shift[i]} - low[i]);
       const double deviation =
           std::max({std::sqrt(moments.variance[i]), reach / kClip, kLeastDeviation});
-      scale[i] = low[i] < high[i] ? static_cast<float>(1 / deviation) : 0;
+      const bool varies = double{high[i]} - low[i] > kRounding * std::abs(shift[i]);
+      if (varies && scale[i] == 0) woken.push_back(i);
+      scale[i] = varies ? static_cast<float>(1 / deviation) : 0;
     }
+    return woken;
   }
 
   // `shift` and `scale` are saved too, so that a policy acts the same whatever refresh() becomes.

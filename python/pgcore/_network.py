@@ -34,6 +34,7 @@ class Network(Generic[Native]):
     codec: Codec
     hidden: tuple[int, ...]
     activation: str
+    group_width: int
 
     @property
     def parameters(self) -> Floats:
@@ -60,6 +61,13 @@ class Network(Generic[Native]):
         for array in self.layers(flat)[-1]:
             if array is not None:
                 array *= factor
+        self.parameters = flat
+
+    def scale_inputs(self, features: Sequence[int], factor: float) -> None:
+        """`features` count within a group of those that share their statistics."""
+        flat, obs = self.native.parameters, self.codec.obs
+        rows = self.layers(flat)[0].weights[sum(obs.tables) :][: obs.dense]
+        rows.reshape(-1, self.group_width, rows.shape[1])[:, features] *= factor
         self.parameters = flat
 
     def _random_parameters(self, rng: np.random.Generator, output_gain: float) -> Floats:

@@ -148,6 +148,16 @@ class Config(BaseModel):
         changed._suggested = self._suggested.difference(settings)
         return changed
 
+    def as_saved(self) -> dict[str, Any]:
+        """Every setting but those that followed from others, and should follow again."""
+        fields = type(self).model_fields
+        derived = {
+            name
+            for name in fields.keys() - self.model_fields_set
+            if getattr(self, name) != fields[name].get_default(call_default_factory=True)
+        }
+        return self.model_dump(exclude=derived)
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
@@ -309,12 +319,13 @@ class BootstrapConfig(GradientConfig):
 
     @model_validator(mode="after")
     def _within_the_window(self) -> Self:
-        asked = self.returns == "n-step" and "n_steps" in self.model_fields_set
-        if asked and self.n_steps > (self.num_steps or self.n_steps):
-            raise ValueError(
-                f"n_steps is {self.n_steps}, but a window has {self.num_steps} steps: "
-                f"{_ROLLOUT_LENGTH}"
-            )
+        if self.returns == "n-step" and self.n_steps > (self.num_steps or self.n_steps):
+            if "n_steps" in self.model_fields_set:
+                raise ValueError(
+                    f"n_steps is {self.n_steps}, but a window has {self.num_steps} steps: "
+                    f"{_ROLLOUT_LENGTH}"
+                )
+            vars(self)["n_steps"] = self.num_steps
         return self
 
     @property

@@ -58,6 +58,9 @@ class Policy(Network[_core.Policy]):
         self.native = _core.Policy(
             self.codec.native, self.hidden, activation, score_actions, check_threads(threads)
         )
+        self.group_width = self.codec.obs.dense // (
+            self.codec.actions.logits if score_actions else 1
+        )
         self._seed = check_seed(seed)
         self.masked = bool(self.codec.mask_leaves) if masked is None else masked
         actions = self.codec.actions
@@ -210,6 +213,7 @@ class Critic(Network[_core.Critic]):
         self.codec = policy.codec
         self.hidden = check_widths(hidden)
         self.activation = policy.activation
+        self.group_width = policy.group_width
         self.native = _core.Critic(policy.native, self.hidden, self.activation, of_actions)
         self.reward_scale: Callable[[], float] = lambda: 1.0
         """What the rewards that it learns from are multiplied by."""

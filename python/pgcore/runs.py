@@ -69,7 +69,8 @@ class Recipe:
     preset: bool = True
     init: str | None = None
     """What the run began from. It is only a record: the file may have changed since."""
-    may_have_unused: bool = False
+    format: int | None = None
+    """Set in a run's own file."""
     settings: dict[str, Any] = field(default_factory=dict)
 
 
@@ -92,17 +93,17 @@ def read_config(path: PathLike) -> Recipe:
             raise ValueError(f"{path}: {problem}")
     check_seed(own.get("seed", 0))
     cleared = {name: None for name in _OPTIONAL_SETTINGS if table.get(name) == "none"}
-    version = own.pop("format", None)
+    version = own.get("format")
     if version not in (None, _FORMAT):
         raise ValueError(f"{path} has format {version}, and this pgcore reads {_FORMAT}")
     if version is None and own.get("preset") is False and table.keys() >= _FORMAT_1_KEYS:
-        table, own["may_have_unused"] = migrate_settings(table), True
+        table, own["format"] = migrate_settings(table), 1
     return Recipe(**own, settings=table | cleared)
 
 
 def write_config(path: PathLike, env: str, config: Config, seed: int, init: str | None) -> None:
     """Writes every setting, so that `pgcore train --config` repeats the run."""
-    settings = config.model_dump(exclude_none=True)
+    settings = {name: value for name, value in config.as_saved().items() if value is not None}
     # An argument that TOML cannot hold, such as None, becomes a comment.
     unfit = [key for key, value in config.env_kwargs.items() if not _fits_toml(value)]
     for key in unfit:

@@ -159,7 +159,8 @@ class Trainer:
             if config.algo != old.algo:
                 raise ValueError(f"a trainer of {old.algo} cannot take a config of {config.algo}")
             kept = [name for name, value in config if _same(value, getattr(old, name))]
-            config = config.suggesting(kept).fitted(self._situation)
+            # Only to refuse new settings. Old ones stay, in case they come into effect again.
+            config.suggesting(kept).fitted(self._situation)
             for name, value in config:
                 if name not in LIVE_SETTINGS and not _same(value, getattr(old, name)):
                     raise ValueError(

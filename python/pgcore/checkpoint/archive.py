@@ -52,8 +52,8 @@ def blaming(name: str) -> Iterator[None]:
         raise CheckpointError(f"{name} is too large: {error}") from None
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise CheckpointError(f"{name} is corrupt: {where:.200}: {first['msg']:.200}") from None
+        where = ".".join(map(str, first["loc"])) + ": " * bool(first["loc"])
+        raise CheckpointError(f"{name} is corrupt: {where:.200}{first['msg']:.200}") from None
     except Exception as error:  # zipfile, json, NumPy and Gymnasium raise a dozen kinds
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error) or repr(error)
         raise CheckpointError(f"{name} is corrupt: {cause:.300}") from error

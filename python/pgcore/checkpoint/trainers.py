@@ -54,7 +54,9 @@ def archive_trainer(trainer: "Trainer") -> Archive:
     progress = {name: getattr(trainer, name) for name in Progress.model_fields}
     record = TrainerRecord(
         algo=config.algo,
-        settings=config.model_dump(exclude={"env_kwargs", *ARRAY_SETTINGS}),
+        settings={
+            k: v for k, v in config.as_saved().items() if k not in ("env_kwargs", *ARRAY_SETTINGS)
+        },
         seed=trainer.seed,
         env=EnvRecord(
             name=trainer.source.name[:4096],

@@ -127,10 +127,12 @@ def _start(args: argparse.Namespace, comm: Any) -> tuple[Trainer, bool]:
         raise UsageError("name an environment, before any flags: pgcore train CartPole-v1")
     preset_env = env if recipe.preset and not args.no_preset else None
     config = presets.make_config(preset_env, algo, *layers)
-    if recipe.may_have_unused:
+    if recipe.format:  # a flag may leave some of a run's settings with no effect
         config = config.suggesting(recipe.settings.keys() - layers[-1].keys())
     seed = (recipe.seed or 0) if args.seed is None else args.seed
     trainer = Trainer(env, config, seed=seed, threads=args.threads, init=start, comm=comm)
+    if recipe.format == 2:  # but one that had none in the file itself was added by hand
+        presets.make_config(None, recipe.algo, recipe.settings).fitted(trainer.source.situation)
     return trainer, bool(presets.preset_for(preset_env, config.algo))
 
 

@@ -47,9 +47,15 @@ def _parts(value: Any) -> list[Any]:
         return [numbers, read.nonlocals, read.globals, value.__defaults__]
     # A logger or a file holds what differs from one process to the next.
     standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"}
-    if inspect.isclass(value) or (standard and not isinstance(value, SimpleNamespace)):
+    if (
+        inspect.isclass(value)
+        or inspect.ismodule(value)
+        or (standard and not isinstance(value, SimpleNamespace))
+    ):
         return []
-    return [vars(value)] if hasattr(value, "__dict__") else []
+    slots = [name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ())]
+    state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
+    return [state] if state else []
 
 
 def _by_key(item: tuple[Any, Any]) -> str:

@@ -78,28 +78,25 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     @property
     def state(self) -> NDArray[Any]:
         """A read-only copy of the internal state, one row each. It can be assigned whole."""
-        state = self.native.get_state()["state"]
-        if not self._needs_reset:  # the core has already started the episodes that follow endings
-            stepper = self._stepper.get_state()
-            state = np.where(stepper["active"], state, stepper["final_state"])
-        return snapshot(state)
+        return snapshot(self.native.get_state()["state"])
 
     @state.setter
     def state(self, state: Any) -> None:
-        shown, before = self.state, self.native.get_state()["state"]
-        finite_floats("state", state, shown.shape)
-        # An ended episode whose row is left as it was is still followed by a new one.
-        unchanged = (np.asarray(state, shown.dtype) == shown).all(axis=1, keepdims=True)
-        self.native.set_state({"state": np.where(unchanged, before, state)})
+        before = self.state
+        finite_floats("state", state, before.shape)
+        self.native.set_state({"state": state})
         try:
             self._stepper.observe()
         except ValueError:
             self.native.set_state({"state": before})
             raise
-        if not self._needs_reset:
-            self._stepper.set_state({"final_state": np.where(unchanged, shown, state)})
+        # The reset that follows an ending would undo the change, so a new episode begins here.
+        changed = (self.state != before).any(axis=1, keepdims=True)
+        active, age = self._stepper.get_state()["active"], self.native.get_state()["age"]
+        self._stepper.set_state({"active": active | changed})
+        self.native.set_state({"age": age * active})
         self._state_assigned = True
-        self._obs_stale |= self.source.params is not None and not unchanged.all()
+        self._obs_stale |= self.source.params is not None and bool(changed.any())
 
     def begin_rollout(self) -> None:
         """After an assignment, episodes begin anew from the state that is there."""

@@ -23,6 +23,7 @@ class Stateful(Protocol):
 class Method(ABC):
     critic: Critic | None = None
     q_critic: Critic | None = None
+    config: Config
     policy: Policy
     env: _core.Env
     collector: _core.Collector
@@ -45,6 +46,15 @@ class Method(ABC):
     def parts(self) -> dict[str, Stateful]:
         """Everything that a checkpoint must hold, besides the networks' own arrays."""
         return {"env": self.env, "collector": self.collector, "estimator": self.estimator}
+
+    def observe(self) -> None:
+        """Adds the batch to the observation statistics."""
+        woken = self.estimator.observe()
+        # Nothing has trained the weights of a feature that only now varies, so it must not upset
+        # what has been learnt. Not 0, which could leave every ReLU without a gradient.
+        if woken and self.config.init_weights is None:
+            for network in filter(None, (self.policy, self.critic, self.q_critic)):
+                network.scale_inputs(woken, 0.001)
 
     def warm_up(self, num_envs: int) -> None:
         """Gives the observation statistics their first values. These steps are not counted."""

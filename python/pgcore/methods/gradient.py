@@ -147,7 +147,7 @@ class GradientMethod(Method):
         if self._continuing:
             metrics["reward_rate"] = self.estimator.reward_rate
         if self.config.normalize_obs:
-            self.estimator.observe()
+            self.observe()
         return metrics
 
     def improve(self, decay: float) -> Metrics:

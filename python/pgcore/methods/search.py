@@ -26,6 +26,8 @@ class SearchMethod(Method):
     The best parent is the policy itself. Hill climbing is the case of a single parent.
     """
 
+    config: SearchConfig
+
     def __init__(self, config: SearchConfig, policy: Policy, source: Source, seed: int) -> None:
         self.policy = policy
         self._seed = seed
@@ -85,7 +87,7 @@ class SearchMethod(Method):
         self._parents = self._members[best]
         self.policy.parameters = self._parents[0]
         if self.config.normalize_obs:  # the warm-up alone could miss a rare feature
-            self.estimator.observe()
+            self.observe()
         return {"best_score": float(self._scores[best[0]])}
 
     def parts(self) -> dict[str, Stateful]:
