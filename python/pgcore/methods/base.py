@@ -53,8 +53,9 @@ class Method(ABC):
         # Nothing has trained the weights of a feature that only now varies, so it must not upset
         # what has been learnt. Not 0, which could leave every ReLU without a gradient.
         if woken and self.config.init_weights is None:
-            for network in filter(None, (self.policy, self.critic, self.q_critic)):
-                network.scale_inputs(woken, 0.001)
+            for network in (self.policy, self.critic, self.q_critic):
+                if network is not None:
+                    network.scale_inputs(woken, 0.001)
 
     def warm_up(self, num_envs: int) -> None:
         """Gives the observation statistics their first values. These steps are not counted."""
