@@ -9,7 +9,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pgcore
-from benchmarks import calls, python_envs, scaling, shapes, throughput, time_to_target, user_envs
+from benchmarks import (
+    calls,
+    own_loss,
+    python_envs,
+    scaling,
+    shapes,
+    throughput,
+    time_to_target,
+    user_envs,
+)
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
@@ -33,6 +42,7 @@ def sections(repeats: int) -> dict[str, Callable[[], str]]:
         "calls": calls.calls_report,
         "shapes": shapes.report,
         "growth": calls.growth_report,
+        "own-loss": own_loss.report,
         "user-envs": user_envs.report,
         "python-envs": lambda: python_envs.markdown(["overhead", "sb3"], sb3_steps=100_000),
         "python-returns": lambda: python_envs.markdown(["returns"]),

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pgcore
 from benchmarks.peers.env_step import random_actions
 from benchmarks.workloads import WORKLOADS, Workload
 from pgcore.config import ALGORITHMS
-from pgcore.presets import make_config
+from pgcore.presets import resolve_config
 
 Call = Callable[[], object]
 CARTPOLE = "CartPole-v1"
@@ -57,7 +57,7 @@ def algorithm_trainers() -> dict[str, Callable[[], pgcore.Trainer]]:
 
     linear = workload_config(WORKLOADS["reinforce-linear"])
     cases = {
-        f"{algo}, CartPole preset": case(CARTPOLE, make_config(CARTPOLE, algo))
+        f"{algo}, CartPole preset": case(CARTPOLE, resolve_config(CARTPOLE, algo))
         for algo in ALGORITHMS
     }
     return cases | {
@@ -112,3 +112,20 @@ def median_seconds(call: Callable[[], Any], budget: float = 0.25) -> float:
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def _calls_per_second(work: Call, seconds: float) -> float:
+    calls, started = 0, time.perf_counter()
+    while True:
+        work()
+        calls += 1
+        if (elapsed := time.perf_counter() - started) >= seconds:
+            return calls / elapsed
+
+
+def median_rates(works: Mapping[str, Call], seconds: float, rounds: int) -> dict[str, float]:
+    """Calls a second. They take turns, so that a slow spell of the machine hits them all."""
+    for work in works.values():
+        work()
+    rates = [[_calls_per_second(work, seconds) for work in works.values()] for _ in range(rounds)]
+    return dict(zip(works, np.median(rates, axis=0), strict=True))

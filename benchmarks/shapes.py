@@ -98,8 +98,8 @@ def measure(
         speeds.append(trainer.step()["steps_per_second"])
         update_speeds.append((trainer.steps - before) / update_times[-1])
     speed = statistics.median(speeds)
-    update = 2 * BASE["epochs"] * both / trainer.policy.native.threads
-    whole = update + 2 * forward / trainer.policy.native.threads
+    update = 2 * BASE["epochs"] * both / trainer.policy.context.threads
+    whole = update + 2 * forward / trainer.policy.context.threads
     return speed, update * statistics.median(update_speeds), whole * speed
 
 

@@ -18,7 +18,7 @@ from benchmarks.peers import run_peer
 from benchmarks.tables import table
 from benchmarks.target_check import TargetCheck, next_check
 from benchmarks.workloads import CONTROL_HIDDEN, CONTROL_TASKS, ControlTask
-from pgcore.presets import make_config
+from pgcore.presets import resolve_config
 
 Row = dict[str, Any]
 
@@ -38,7 +38,9 @@ class Outcome(NamedTuple):
 
 def make_trainer(env_id: str, seed: int, threads: int | None) -> pgcore.Trainer:
     """The task's PPO preset, held to the networks that the peer has."""
-    config = make_config(env_id, "ppo", {"hidden": CONTROL_HIDDEN, "critic_hidden": CONTROL_HIDDEN})
+    config = resolve_config(
+        env_id, "ppo", {"hidden": CONTROL_HIDDEN, "critic_hidden": CONTROL_HIDDEN}
+    )
     return pgcore.Trainer(env_id, config, seed=seed, threads=threads)
 
 

@@ -4,8 +4,6 @@ It needs the numba extra and a C compiler. Compile time is left out.
 """
 
 import argparse
-import time
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from itertools import cycle
 from typing import Any
@@ -13,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import pgcore
-from benchmarks.cases import workload_config
+from benchmarks.cases import Call, median_rates, workload_config
 from benchmarks.workloads import WORKLOADS
 from examples.cartpole import with_c, with_gymnasium, with_numba
 
@@ -21,30 +19,11 @@ BUILT_IN = "Built in"
 NUMBA_TARGET = 0.8
 ROUNDS = 5
 
-Work = Callable[[], object]
 
-
-def _stepping(envs: Any) -> Work:
+def _stepping(envs: Any) -> Call:
     envs.reset(seed=0)
     actions = cycle(np.random.default_rng(0).integers(2, size=(64, envs.num_envs)))
     return lambda: envs.step(next(actions))
-
-
-def _calls_per_second(work: Work, seconds: float) -> float:
-    calls, started = 0, time.perf_counter()
-    while True:
-        work()
-        calls += 1
-        if (elapsed := time.perf_counter() - started) >= seconds:
-            return calls / elapsed
-
-
-def _median_rates(works: Mapping[str, Work], seconds: float, rounds: int) -> dict[str, float]:
-    """The routes take turns, so that a slow spell of the machine hits them all."""
-    for work in works.values():
-        work()
-    rates = [[_calls_per_second(work, seconds) for work in works.values()] for _ in range(rounds)]
-    return dict(zip(works, np.median(rates, axis=0), strict=True))
 
 
 def report(seconds: float = 0.4, rounds: int = ROUNDS, threads: int | None = None) -> str:
@@ -62,8 +41,8 @@ def report(seconds: float = 0.4, rounds: int = ROUNDS, threads: int | None = Non
             trainer = stack.enter_context(closing(pgcore.Trainer(env, config, threads=threads)))
             training[name] = trainer.step
             stepping[name] = _stepping(stack.enter_context(closing(pgcore.make_vec(env, num_envs))))
-        iterations = _median_rates(training, seconds, rounds)
-        steps = _median_rates(stepping, seconds / 2, rounds)
+        iterations = median_rates(training, seconds, rounds)
+        steps = median_rates(stepping, seconds / 2, rounds)
     shares = {name: rate / iterations[BUILT_IN] for name, rate in iterations.items()}
     rows = [
         f"| {name} | {iterations[name] * WORKLOADS['ppo-wide'].batch_size:,.0f} "

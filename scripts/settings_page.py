@@ -1,12 +1,10 @@
 """Prints docs/settings.md from the configs."""
 
-import ast
-import inspect
-import itertools
 import typing
 from collections import defaultdict
 
 from pgcore import config
+from pgcore.cli.flags import attribute_docs
 
 INTRODUCTION = """\
 # Settings
@@ -25,31 +23,19 @@ writes this page.
 |---|---|---|"""
 
 
-def descriptions() -> dict[tuple[str, str], str]:
-    """The docstring of each (class, setting)."""
-    found = {}
-    for node in ast.parse(inspect.getsource(config)).body:
-        if isinstance(node, ast.ClassDef):
-            for field, text in itertools.pairwise(node.body):
-                if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                    found[node.name, ast.unparse(field.target)] = ast.literal_eval(text.value)
-    return found
-
-
 def main() -> None:
-    texts = descriptions()
     rows: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for algo, cls in config.ALGORITHMS.items():
+        texts = attribute_docs(cls)
         for name, field in cls.model_fields.items():
-            text = next(
-                texts[key] for base in cls.__mro__ if (key := (base.__name__, name)) in texts
-            )
+            text = texts[name]
             if typing.get_origin(field.annotation) is typing.Literal:
                 text += f" One of {', '.join(f'`{c}`' for c in typing.get_args(field.annotation))}."
             rows[name, text][repr(field.get_default(call_default_factory=True))].append(algo)
     groups = {
         ", ".join(config.ALGORITHMS): "",
         "reinforce, actor-critic, ppo, trpo": " (gradient methods)",
+        "reinforce, actor-critic, ppo": " (gradient methods but trpo)",
         "hill-climbing, genetic": " (search)",
     }
     print(INTRODUCTION)

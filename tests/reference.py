@@ -165,18 +165,29 @@ class Softmax:
         return self.net.backward(theta, self._inputs(x), deltas.reshape(-1, self.net.shapes[-1][1]))
 
 
+def with_head(net, theta, head):
+    """The weights of `net`, with another last layer."""
+    inputs, outputs = net.shapes[-1]
+    return np.concatenate([theta[: net.size - (inputs + net.biased[-1]) * outputs], head])
+
+
 class Gaussian:
     """The same methods as Softmax, so each takes a mask, which is always None."""
 
-    def __init__(self, observation_space, action_space, hidden, activation):
+    def __init__(self, observation_space, action_space, hidden, activation, state_std=False):
         self.space = action_space
+        self.state_std = state_std
         self.centre, self.half_range = action_units(action_space)
         self.net = _network(observation_space, 0, hidden, len(self.centre), activation)
-        self.size = self.net.size + len(self.centre)
+        self.trunk = len(with_head(self.net, np.zeros(self.net.size), []))
+        self.size = self.net.size + (self.net.size - self.trunk if state_std else len(self.centre))
 
     def moments(self, theta, x):
         mean = self.centre + self.half_range * self.net(theta, x)
-        return mean, np.broadcast_to(self.half_range * np.exp(theta[self.net.size :]), mean.shape)
+        log_std = theta[self.net.size :]
+        if self.state_std:
+            log_std = self.net(with_head(self.net, theta, log_std), x)
+        return mean, np.broadcast_to(self.half_range * np.exp(log_std), mean.shape)
 
     def log_prob(self, theta, x, actions, mask=None):
         mean, std = self.moments(theta, x)
@@ -199,14 +210,19 @@ class Gaussian:
         mean, std = self.moments(theta, x)
         z = (np.reshape(actions, mean.shape) - mean) / std
         network = self.net.backward(theta, x, weights[:, None] * z / std * self.half_range)
-        return np.concatenate([network, weights @ (z**2 - 1) + entropy_coef * len(x)])
+        by_log_std = weights[:, None] * (z**2 - 1) + entropy_coef
+        if not self.state_std:
+            return np.concatenate([network, by_log_std.sum(axis=0)])
+        other = self.net.backward(with_head(self.net, theta, theta[self.net.size :]), x, by_log_std)
+        network[: self.trunk] += other[: self.trunk]
+        return np.concatenate([network, other[self.trunk :]])
 
 
 def like_policy(policy):
     """The reference with the same spaces and sizes as a pgcore policy."""
     shape = policy.observation_space, policy.action_space, policy.hidden, policy.activation
     if isinstance(policy.action_space, spaces.Box):
-        return Gaussian(*shape)
+        return Gaussian(*shape, policy.state_std)
     return Softmax(*shape, policy.score_actions)
 
 

@@ -77,12 +77,6 @@ XSIMD_INLINE void gather(ConstTable from, size_t features, Samples samples, floa
   }
 }
 
-XSIMD_INLINE TileRow gather(const float* column, Samples samples) {
-  TileRow row;
-  gather({column}, 1, samples, row.data());
-  return row;
-}
-
 XSIMD_INLINE void scatter(const float* tile, size_t features, Samples samples, Table to) {
   const bool adjacent = samples.list == nullptr && to.sample_stride == 1;
   for (size_t feature = 0; feature < features; ++feature) {

@@ -105,7 +105,7 @@ struct ThreadPool::Crew {
     if (!cancelled.exchange(true)) error = std::move(exception);
   }
 
-  void work(size_t worker) {
+  size_t work(size_t worker) {
     size_t finished = 0;
     for (size_t offset = 0; offset < queues.size(); ++offset) {
       TaskQueue& queue = queues[(worker + offset) % queues.size()];
@@ -120,6 +120,7 @@ struct ThreadPool::Crew {
       }
     }
     if (finished > 0) unfinished -= finished;
+    return finished;
   }
 
   void serve(size_t worker) {
@@ -216,7 +217,7 @@ void ThreadPool::share(size_t count, const void* task, Call call) {
   }
   sharing_ = true;
   crew.announce();
-  crew.work(0);
+  shared_tasks_ += count - crew.work(0);
   const auto own_work_done = Clock::now();
   wait_for_crew();
   settle(own_work_done);

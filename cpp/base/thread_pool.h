@@ -32,6 +32,9 @@ class ThreadPool {
 
   [[nodiscard]] size_t threads() const { return unpolled_.size(); }
 
+  // Tasks that have run on other threads than the caller's.
+  [[nodiscard]] size_t shared_tasks() const { return shared_tasks_; }
+
   // Calls task(index, worker) for each index below `count`, and rethrows the first exception.
   template <class Task>
   void run(size_t count, size_t total_cost, const Task& task) {
@@ -74,6 +77,7 @@ class ThreadPool {
   std::vector<Unpolled> unpolled_;
   std::unique_ptr<Crew> crew_;  // started on first use
   bool sharing_ = false;
+  size_t shared_tasks_ = 0;
   Clock::time_point last_check_;
   Clock::time_point started_;
   Clock::time_point alone_until_;

@@ -8,9 +8,24 @@ size_t size_of(const StateArray<T>& array) {
   return std::accumulate(array.shape.begin(), array.shape.end(), size_t{1}, std::multiplies{});
 }
 
+// combine(array, maxima) sums an array in place across processes, or takes its maxima.
+AllReduce all_reduce(const py::object& combine) {
+  if (combine.is_none()) return {};
+  const auto through_python = [&](bool maxima) {
+    return [combine, maxima]<class T>(std::span<T> values) {
+      NativeCall::in_python([&] {
+        const py::array_t<T> copy(static_cast<py::ssize_t>(values.size()), values.data());
+        call_python(combine, copy, maxima);
+        std::copy_n(copy.data(), values.size(), values.data());
+      });
+    };
+  };
+  return {through_python(false), through_python(false), through_python(true)};
+}
+
 }  // namespace
 
-py::dict read_state(const StateList& state, Policy* policy, const Env* env) {
+py::dict read_state(const StateList& state, Context* context, const Env* env) {
   py::dict arrays;
   std::vector<std::function<void()>> copies;
   for (const auto& entry : state.entries()) {
@@ -24,13 +39,13 @@ py::dict read_state(const StateList& state, Policy* policy, const Env* env) {
         },
         entry);
   }
-  const NativeCall call(policy, env);
+  const NativeCall call(context, env);
   for (const auto& copy : copies) copy();
   return arrays;
 }
 
 // Arrays that the dictionary leaves out stay as they are. Nothing changes unless all fit.
-void write_state(const StateList& state, const py::dict& arrays, Policy* policy, const Env* env,
+void write_state(const StateList& state, const py::dict& arrays, Context* context, const Env* env,
                  const std::function<void()>& afterwards) {
   std::vector<py::array> held;
   std::vector<std::function<void()>> copies;
@@ -51,7 +66,7 @@ void write_state(const StateList& state, const py::dict& arrays, Policy* policy,
         entry);
   }
   require(copies.size() == arrays.size(), "the state has an array with an unknown name");
-  const NativeCall call(policy, env);
+  const NativeCall call(context, env);
   for (const auto& copy : copies) copy();
   afterwards();
 }
@@ -71,16 +86,24 @@ void bind_base(py::module_& module) {
   module.def("require_room", &MemoryBudget::require_room);
   module.def("memory_in_use", [] { return MemoryBudget::used.load(); });
 
-  py::class_<Spaces>(module, "Spaces")
-      .def(py::init<size_t, std::vector<size_t>, std::vector<size_t>, std::vector<float>,
-                    std::vector<float>, decltype(Spaces::parts)>(),
-           "dense"_a, "tables"_a, "categories"_a, "low"_a, "high"_a,
-           "parts"_a = decltype(Spaces::parts){})
-      .def_readonly("dense", &Spaces::dense)
-      .def_readonly("tables", &Spaces::tables)
-      .def_readonly("categories", &Spaces::categories)
-      .def_readonly("low", &Spaces::low)
-      .def_readonly("high", &Spaces::high)
+  py::class_<Context>(module, "Context")
+      .def(py::init([](size_t threads, const py::object& combine) {
+             return std::make_unique<Context>(threads, all_reduce(combine));
+           }),
+           py::kw_only(), "threads"_a, "all_reduce"_a = py::none())
+      .def_property_readonly("threads", [](const Context& self) { return self.pool.threads(); })
+      .def_property_readonly("shared_tasks", [](Context& self) {
+        const NativeCall call(&self);
+        return self.pool.shared_tasks();
+      });
+
+  bind_settings<Spaces>(module, "Spaces")
+      .def_readwrite("dense", &Spaces::dense)
+      .def_readwrite("tables", &Spaces::tables)
+      .def_readwrite("categories", &Spaces::categories)
+      .def_readwrite("low", &Spaces::low)
+      .def_readwrite("high", &Spaces::high)
+      .def_readwrite("parts", &Spaces::parts)
       .def("fits", &Spaces::fits);
 }
 

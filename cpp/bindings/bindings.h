@@ -5,7 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/native_call.h"
-#include "rollout/trajectory.h"
+#include "rollout/batch.h"
 
 namespace pgcore {
 
@@ -13,10 +13,11 @@ template <class T>
 using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
 void bind_base(py::module_& module);
-void bind_policy(py::module_& module);
+void bind_model(py::module_& module);
 void bind_envs(py::module_& module);
 void bind_rollout(py::module_& module);
 void bind_learn(py::module_& module);
+void bind_probes(py::module_& module);
 
 inline size_t extent(const py::array& array, py::ssize_t axis) {
   return static_cast<size_t>(array.shape(axis));
@@ -53,11 +54,11 @@ Buffer<T> padded(const Array<T>& array) {
   return copy;
 }
 
-py::dict read_state(const StateList& state, Policy* policy, const Env* env);
-void write_state(const StateList& state, const py::dict& arrays, Policy* policy, const Env* env,
+py::dict read_state(const StateList& state, Context* context, const Env* env);
+void write_state(const StateList& state, const py::dict& arrays, Context* context, const Env* env,
                  const std::function<void()>& afterwards);
 
-// Adds get_state() and set_state(). `owners` gives the policy and environment to lock, if any.
+// Adds get_state() and set_state(). `owners` gives the context and environment to lock, if any.
 template <class Class, class Owners>
 void bind_state(Class& bound, Owners owners) {
   using Part = typename Class::type;
@@ -67,36 +68,31 @@ void bind_state(Class& bound, Owners owners) {
     return state;
   };
   bound.def("get_state", [=](Part& part) {
-    const auto [policy, env] = owners(part);
-    return read_state(listed(part), policy, env);
+    const auto [context, env] = owners(part);
+    return read_state(listed(part), context, env);
   });
   bound.def("set_state", [=](Part& part, const py::dict& arrays) {
-    const auto [policy, env] = owners(part);
-    write_state(listed(part), arrays, policy, env, [&] {
-      if constexpr (std::is_same_v<Part, Policy>) part.distribution.refresh();
+    const auto [context, env] = owners(part);
+    write_state(listed(part), arrays, context, env, [&] {
+      if constexpr (requires { part.distribution; }) part.distribution.refresh();
     });
   });
 }
-using Owners = std::pair<Policy*, const Env*>;
+using Owners = std::pair<Context*, const Env*>;
 
-inline size_t longest(const Trajectory& batch) { return std::ranges::max(batch.steps); }
-
-// Calls visit(slot, its index in a (steps, num_envs) array, the next step's slot) for each
-// transition.
-template <class Visit>
-void for_each_transition(const Trajectory& batch, Visit visit) {
-  const Blocks blocks = batch.env.blocks;
-  for (size_t block = 0; block < blocks.count(); ++block) {
-    const size_t lanes = blocks.lanes(block);
-    for (size_t step = 0; step < batch.steps[block]; ++step) {
-      const size_t slot = batch.slot(block, step);
-      const size_t index = step * blocks.num_envs + blocks.first(block);
-      for (size_t lane = 0; lane < lanes; ++lane) {
-        if (batch.flags[slot + lane] != kSkipped)
-          visit(slot + lane, index + lane, slot + lane + lanes);
-      }
-    }
-  }
+// A struct whose constructor takes its fields by name. The caller lists them, as attributes.
+template <class Settings>
+py::class_<Settings> bind_settings(py::module_& module, const char* name) {
+  py::class_<Settings> bound(module, name);
+  bound.def(py::init([](const py::kwargs& fields) {
+    const py::object settings = py::cast(Settings{});
+    for (const auto& [field, value] : fields) py::setattr(settings, field, value);
+    return settings.cast<Settings>();
+  }));
+  return bound;
 }
+
+py::dict read_batch(const Batch& batch);
+void write_column(const Batch& batch, const std::string& name, const Array<float>& values);
 
 }  // namespace pgcore

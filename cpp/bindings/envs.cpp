@@ -85,44 +85,51 @@ void bind_envs(py::module_& module) {
   module.attr("ENV_VERSION") = PGCORE_ENV_VERSION;
   module.attr("TERMINATED") = kTerminated;
   module.attr("TRUNCATED") = kTruncated;
+  module.attr("DONE") = kDone;
   module.attr("SKIPPED") = kSkipped;
 
   py::class_<Env> env(module, "Env");
   bind_state(env, [](Env& self) { return Owners{nullptr, &self}; });
   env.def_property_readonly("num_envs", [](const Env& self) { return self.blocks.num_envs; })
       .def_property_readonly("block_size", [](const Env& self) { return self.blocks.size; })
-      .def_property_readonly("masked", [](const Env& self) { return self.traits.masked; })
-      .def_property_readonly("native", [](const Env& self) { return self.traits.thread_safe; });
+      .def_property_readonly("masked", [](const Env& self) { return self.traits.masked; });
 
-  module.def("classic_control_env", [](size_t num_envs, size_t block_size, const std::string& id) {
-    return make_classic_control(id, cut(num_envs, block_size));
-  });
-  module.def("tabular_env", &tabular_env, "num_envs"_a, "block_size"_a, "name"_a, "spaces"_a,
-             "observations"_a, "row_ends"_a, "probabilities"_a, "next_states"_a, "rewards"_a,
-             "terminal"_a, "reward_std"_a);
-  module.def("contextual_bandit_env", [](size_t num_envs, size_t block_size,
-                                         const std::string& name, size_t arms,
-                                         const std::vector<double>& weights, double reward_std) {
-    require(arms <= Spaces::kMaxChoices, "too many arms");
-    return scalar_env({.name = name,
-                       .spaces = {arms * weights.size(), {}, {arms}, {}, {}},
-                       .cost = 60 * arms * weights.size()},
-                      cut(num_envs, block_size), ContextualBandit{arms, weights, reward_std});
-  });
-  module.def("compiled_env", &compiled_env, "num_envs"_a, "block_size"_a, "name"_a, "spaces"_a,
-             "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(), "masked"_a,
-             py::keep_alive<0, 8>());
-  module.def("python_env",
-             [](size_t num_envs, const std::string& name, const Spaces& spaces, bool masked,
-                bool can_pause, py::object adapter) -> std::unique_ptr<Env> {
-               return std::make_unique<PythonEnv>(EnvTraits{.name = name,
-                                                            .spaces = spaces,
-                                                            .masked = masked,
-                                                            .thread_safe = false,
-                                                            .can_pause = can_pause,
-                                                            .cost = 3000},
-                                                  num_envs, std::move(adapter));
-             });
+  module.def(
+      "classic_control_env",
+      [](size_t num_envs, size_t block_size, const std::string& id) {
+        return make_classic_control(id, cut(num_envs, block_size));
+      },
+      py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a);
+  module.def("tabular_env", &tabular_env, py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a,
+             "spaces"_a, "observations"_a, "row_ends"_a, "probabilities"_a, "next_states"_a,
+             "rewards"_a, "terminal"_a, "reward_std"_a);
+  module.def(
+      "contextual_bandit_env",
+      [](size_t num_envs, size_t block_size, const std::string& name, size_t arms,
+         const std::vector<double>& weights, double reward_std) {
+        require(arms <= Spaces::kMaxChoices, "too many arms");
+        return scalar_env({.name = name,
+                           .spaces = {arms * weights.size(), {}, {arms}, {}, {}},
+                           .cost = 60 * arms * weights.size()},
+                          cut(num_envs, block_size), ContextualBandit{arms, weights, reward_std});
+      },
+      py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a, "arms"_a, "weights"_a, "reward_std"_a);
+  module.def("compiled_env", &compiled_env, py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a,
+             "spaces"_a, "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(),
+             "masked"_a, py::keep_alive<0, 8>());
+  module.def(
+      "python_env",
+      [](size_t num_envs, const std::string& name, const Spaces& spaces, bool masked,
+         bool can_pause, py::object adapter) -> std::unique_ptr<Env> {
+        return std::make_unique<PythonEnv>(EnvTraits{.name = name,
+                                                     .spaces = spaces,
+                                                     .masked = masked,
+                                                     .thread_safe = false,
+                                                     .can_pause = can_pause,
+                                                     .cost = 3000},
+                                           num_envs, std::move(adapter));
+      },
+      py::kw_only(), "num_envs"_a, "name"_a, "spaces"_a, "masked"_a, "can_pause"_a, "adapter"_a);
 
   py::class_<Stepper> stepper(module, "Stepper");
   bind_state(stepper, [](Stepper& self) { return Owners{nullptr, &self.env}; });

@@ -7,11 +7,11 @@ PYBIND11_MODULE(PGCORE_MODULE, module) {
   std::string wrong;
   for (const auto& name : pgcore::wrong_answers()) wrong += (wrong.empty() ? "" : ", ") + name;
   if (!wrong.empty()) throw pybind11::import_error("it computes wrong results in " + wrong);
-  module.def("wrong_answers", &pgcore::wrong_answers);
 
   pgcore::bind_base(module);
-  pgcore::bind_policy(module);
+  pgcore::bind_model(module);
   pgcore::bind_envs(module);
   pgcore::bind_rollout(module);
   pgcore::bind_learn(module);
+  pgcore::bind_probes(module);
 }

@@ -5,9 +5,9 @@
 
 #include <thread>
 
+#include "base/context.h"
 #include "base/float_mode.h"
 #include "envs/env.h"
-#include "policy/policy.h"
 
 namespace pgcore {
 
@@ -42,12 +42,12 @@ void call_python(const py::object& function, const Arguments&... arguments) {
   Py_DECREF(result);
 }
 
-// The scope of a call into the core. Calls on one policy take turns. An environment that is
+// The scope of a call into the core. Calls in one context take turns. An environment that is
 // already in use refuses, because the second call may come from inside the first.
 class NativeCall {
  public:
-  explicit NativeCall(Policy* policy, const Env* env = nullptr)
-      : mutex_(mutex_of(policy)), claim_(env) {
+  explicit NativeCall(Context* context, const Env* env = nullptr)
+      : mutex_(context == nullptr ? nullptr : &context->mutex()), claim_(env) {
     if (mutex_ != nullptr) lock_ = std::unique_lock(*mutex_);
   }
 
@@ -68,14 +68,6 @@ class NativeCall {
   }
 
  private:
-  // A forked child may inherit the mutex locked, by a thread that it does not have.
-  static std::recursive_mutex* mutex_of(Policy* policy) {
-    if (policy == nullptr) return nullptr;
-    if (std::exchange(policy->forks, fork_count()) != fork_count())
-      std::construct_at(&policy->mutex);
-    return &policy->mutex;
-  }
-
   struct Claim {
     explicit Claim(const Env* claimed) : env(claimed) {
       if (env != nullptr && env->busy.exchange(true)) {

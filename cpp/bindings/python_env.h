@@ -5,14 +5,13 @@
 
 namespace pgcore {
 
-// The adapter is a pgcore.envs.adapters.Adapter. The two sides talk through its arrays.
+// The adapter is a pgcore.envs.gym.adapters.Adapter. The two sides talk through its arrays.
 class PythonEnv final : public Env {
  public:
   PythonEnv(EnvTraits description, size_t num_envs, py::object adapter)
       : Env(std::move(description), {num_envs, num_envs}),
         adapter_(std::move(adapter)),
         actions_(shared<float>("actions", {num_envs, traits.spaces.action_width()})),
-        active_(shared<bool>("active", {num_envs})),
         obs_(shared<float>("obs", {num_envs, obs_width()})),
         final_obs_(shared<float>("final_obs", {num_envs, obs_width()})),
         rewards_(shared<float>("rewards", {num_envs})),
@@ -38,12 +37,12 @@ class PythonEnv final : public Env {
   void step(size_t block, const Step& io) override {
     const size_t action_width = traits.spaces.action_width();
     for (size_t i = 0; i < blocks.num_envs; ++i) {
-      active_[i] = io.active[i] != 0;
+      flags_[i] = io.flags[i];
       for (size_t a = 0; a < action_width; ++a)
         actions_[i * action_width + a] = io.actions.at(i, a);
       traits.spaces.clip(actions_ + i * action_width);  // the policy's bounds may round otherwise
     }
-    call("step", io.time_limit);
+    call("step");
     const size_t width = obs_width();
     for (size_t i = 0; i < blocks.num_envs; ++i) {
       const bool skipped = (flags_[i] & kSkipped) != 0;
@@ -78,7 +77,6 @@ class PythonEnv final : public Env {
   py::object adapter_;
   std::vector<py::array> held_;
   float* actions_;
-  bool* active_;
   float* obs_;
   float* final_obs_;
   float* rewards_;

@@ -4,58 +4,6 @@
 namespace pgcore {
 namespace {
 
-// Time-major copies, with zeros where there is no transition. Another call could change the
-// batch while the arrays are made, so the size is checked again under the claim.
-py::dict read_batch(const Collector& collector) {
-  const Trajectory& batch = collector.trajectory;
-  const Env& env = collector.env;
-  const size_t steps = longest(batch);
-  const size_t envs = env.blocks.num_envs;
-  const size_t width = env.obs_width();
-  const size_t action_width = env.traits.spaces.action_width();
-  MemoryBudget::require_room(static_cast<double>(steps * envs) * sizeof(float) *
-                             static_cast<double>(3 * width + 3 * action_width + 3));
-  py::dict arrays;
-  const py::object zeros = py::module_::import("numpy").attr("zeros");
-  const auto column = [&]<class T>(const char* name, T /*type*/, auto... inner) {
-    auto array = zeros(py::make_tuple(steps, envs, inner...), py::dtype::of<T>())
-                     .template cast<py::array_t<T>>();
-    arrays[name] = array;
-    return array.mutable_data();
-  };
-  float* obs = column("obs", 0.0F, width);
-  float* final_obs = column("final_obs", 0.0F, width);
-  float* next_obs = column("next_obs", 0.0F, width);
-  float* actions = column("actions", 0.0F, action_width);
-  float* log_probs = column("log_probs", 0.0F);
-  float* rewards = column("rewards", 0.0F);
-  bool* terminated = column("terminated", false);
-  bool* truncated = column("truncated", false);
-  bool* valid = column("valid", false);
-  const NativeCall call(nullptr, &env);
-  require(longest(batch) == steps, "the batch changed while it was read");
-  const auto copy_row = [](Table from, size_t slot, size_t size, float* to) {
-    for (size_t i = 0; i < size; ++i) to[i] = from.at(slot, i);
-  };
-  const Table obs_table = batch.obs();
-  const Table final_table = batch.final_obs();
-  const Table action_table = batch.actions();
-  for_each_transition(batch, [&](size_t slot, size_t index, size_t next) {
-    const std::int32_t flags = batch.flags[slot];
-    copy_row(obs_table, slot, width, obs + index * width);
-    if (flags != 0) copy_row(final_table, slot, width, final_obs + index * width);
-    copy_row(flags != 0 ? final_table : obs_table, flags != 0 ? slot : next, width,
-             next_obs + index * width);
-    copy_row(action_table, slot, action_width, actions + index * action_width);
-    log_probs[index] = batch.log_probs[slot];
-    rewards[index] = batch.rewards[slot];
-    terminated[index] = (flags & kTerminated) != 0;
-    truncated[index] = (flags & kTruncated) != 0;
-    valid[index] = true;
-  });
-  return arrays;
-}
-
 py::tuple read_episodes(const Collector& collector) {
   const std::vector<Episode> episodes = [&] {
     const NativeCall call(nullptr, &collector.env);
@@ -69,20 +17,19 @@ py::tuple read_episodes(const Collector& collector) {
 }
 
 // Each member runs the plan on a block of its own, in as many rounds as that takes.
-py::tuple score(Collector& collector, Policy& policy, const Plan& plan,
-                const Array<float>& members) {
-  const size_t size = policy.parameters.size();
+py::tuple score(Collector& collector, Model& model, const Plan& plan, const Array<float>& members) {
+  const size_t size = model.range_of("policy").size();
   const size_t count = rows_of(members, size, "members");
   const Buffer<float> weights = padded(members);
   auto scores = new_array<double>({count});
   double* means = scores.mutable_data();
   Tally total;
   {
-    const NativeCall call(&policy, &collector.env);
+    const NativeCall call(&model.context, &collector.env);
     const size_t blocks = collector.env.blocks.count();
     for (size_t first = 0; first < count; first += blocks) {
       const size_t playing = std::min(blocks, count - first);
-      total.add(collector.collect(policy, plan, {&weights[first * size], size, playing}));
+      total.add(collector.collect(model, plan, {&weights[first * size], size, playing}));
       for (size_t block = 0; block < playing; ++block) {
         const Tally& tally = collector.tally(block);
         means[first + block] = tally.return_sum / static_cast<double>(tally.episodes);
@@ -95,14 +42,19 @@ py::tuple score(Collector& collector, Policy& policy, const Plan& plan,
 }  // namespace
 
 void bind_rollout(py::module_& module) {
-  using namespace pybind11::literals;
-  py::class_<Plan>(module, "Plan")
-      .def(py::init<size_t, size_t, bool, size_t, std::int32_t, bool, float, double, bool, bool,
-                    std::int32_t, bool>(),
-           py::kw_only(), "steps"_a = 0, "episodes"_a = 0, "per_block"_a = false, "min_steps"_a = 0,
-           "time_limit"_a = 0, "deterministic"_a = false, "noise_correlation"_a = 0,
-           "discount"_a = 1, "keep_steps"_a = true, "keep_log_probs"_a = true,
-           "keep_final"_a = kDone, "keep_episodes"_a = false);
+  bind_settings<Plan>(module, "Plan")
+      .def_readwrite("steps", &Plan::steps)
+      .def_readwrite("episodes", &Plan::episodes)
+      .def_readwrite("per_block", &Plan::per_block)
+      .def_readwrite("min_steps", &Plan::min_steps)
+      .def_readwrite("time_limit", &Plan::time_limit)
+      .def_readwrite("deterministic", &Plan::deterministic)
+      .def_readwrite("noise_correlation", &Plan::noise_correlation)
+      .def_readwrite("discount", &Plan::discount)
+      .def_readwrite("keep_steps", &Plan::keep_steps)
+      .def_readwrite("keep_log_probs", &Plan::keep_log_probs)
+      .def_readwrite("keep_final", &Plan::keep_final)
+      .def_readwrite("keep_episodes", &Plan::keep_episodes);
 
   py::class_<Tally>(module, "Tally")
       .def_readonly("steps", &Tally::steps)
@@ -123,12 +75,12 @@ void bind_rollout(py::module_& module) {
       .def("reserve",
            [](Collector& self, size_t steps) {
              const NativeCall call(nullptr, &self.env);
-             self.trajectory.grow(steps);
+             self.batch.grow(steps);
            })
       .def("collect",
-           [](Collector& self, Policy& policy, const Plan& plan) {
-             const NativeCall call(&policy, &self.env);
-             return self.collect(policy, plan);
+           [](Collector& self, Model& model, const Plan& plan) {
+             const NativeCall call(&model.context, &self.env);
+             return self.collect(model, plan);
            })
       .def_property_readonly("steps_taken",
                              [](const Collector& self) {
@@ -137,7 +89,11 @@ void bind_rollout(py::module_& module) {
                              })
       .def_property_readonly("masked", [](const Collector& self) { return self.env.traits.masked; })
       .def("score", &score)
-      .def("batch", &read_batch)
+      .def("batch", [](const Collector& self) { return read_batch(self.batch); })
+      .def("write_column",
+           [](const Collector& self, const std::string& name, const Array<float>& values) {
+             write_column(self.batch, name, values);
+           })
       .def("episodes", &read_episodes);
 }
 

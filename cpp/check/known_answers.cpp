@@ -105,6 +105,7 @@ class KnownAnswers {
     lanes("sincos", xsimd::sincos(x).first, sine);
     lanes("sincos", xsimd::sincos(x).second, cosine);
     lanes("exp", xsimd::exp(x), [&](size_t i) { return std::exp(x_[i]); });
+    lanes("expm1", xsimd::expm1(x), [&](size_t i) { return std::expm1(x_[i]); });
     lanes("sqrt", xsimd::sqrt(size), [&](size_t i) { return std::sqrt(std::abs(x_[i])); });
     lanes("fast_tanh", fast_tanh(x), [&](size_t i) { return std::tanh(x_[i]); });
     lanes("exp_of_negative", exp_of_negative(-size),

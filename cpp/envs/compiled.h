@@ -6,9 +6,20 @@
 
 namespace pgcore {
 
-// The user's reset or step returned a negative status.
+// The user's compiled code returned a negative status.
 struct EnvFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
+};
+
+// A pgcore_rng that keeps the reason given to `fail`.
+struct FailureReport : pgcore_rng {
+  FailureReport()
+      : pgcore_rng{nullptr, nullptr, [](pgcore_rng* self, const char* text) -> std::int32_t {
+                     if (text != nullptr) static_cast<FailureReport*>(self)->reason = text;
+                     return PGCORE_FAILED;
+                   }} {}
+
+  std::string reason;
 };
 
 struct Compiled {
@@ -38,19 +49,13 @@ struct Compiled {
   }
 
   // What stands behind the pgcore_rng of one call.
-  struct Call : pgcore_rng {
-    explicit Call(Lane& stepped)
-        : pgcore_rng{[](pgcore_rng* self) { return of(self).lane.random.uniform(); },
-                     [](pgcore_rng* self) { return of(self).lane.random.normal(); },
-                     [](pgcore_rng* self, const char* text) -> std::int32_t {
-                       if (text != nullptr) of(self).reason = text;
-                       return PGCORE_FAILED;
-                     }},
-          lane(stepped) {}
-    static Call& of(pgcore_rng* self) { return *static_cast<Call*>(self); }
+  struct Call : FailureReport {
+    explicit Call(Lane& stepped) : lane(stepped) {
+      uniform = [](pgcore_rng* self) { return static_cast<Call*>(self)->lane.random.uniform(); };
+      normal = [](pgcore_rng* self) { return static_cast<Call*>(self)->lane.random.normal(); };
+    }
 
     Lane& lane;
-    std::string reason;
   };
 
   void check(std::int32_t status, const char* function, const Call& call) const {

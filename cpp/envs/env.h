@@ -18,15 +18,15 @@ inline constexpr std::int32_t kSkipped = 4;  // no transition: a paused lane, or
 // One step of one block. Sample 0 of each array is the block's first lane, and each array has room
 // for whole vectors.
 struct Step {
-  ConstTable actions;          // a column for each feature
-  const std::int32_t* active;  // zero for lanes to leave as they are
-  std::int32_t time_limit;     // 0 for none
-  std::int32_t keep_final;     // the endings whose final observation is wanted
+  ConstTable actions;       // a column for each feature
+  std::int32_t keep_final;  // the endings whose final observation is wanted
   // Gymnasium's next-step autoreset: a lane that ends is left so, and one that is skipped restarts.
   bool restarts_late = false;
   Table obs;  // after an ending, the next episode's first
   Table final_obs;
   float* rewards;
+  // They arrive as kSkipped for a lane to leave as it is, kTruncated for one at its time limit, or
+  // 0. The environment adds its own endings.
   std::int32_t* flags;
 };
 
@@ -36,7 +36,7 @@ struct EnvTraits {
   bool masked = false;
   bool by_feature = false;  // observations are written as a column for each feature
   bool thread_safe = true;  // worker threads may step it
-  bool can_pause = true;    // it honours Step::active
+  bool can_pause = true;    // it leaves skipped lanes as they are
   size_t cost = 30;         // rough cycles for one lane's step
 };
 

@@ -24,7 +24,6 @@ class ScalarEnv final : public Env {
         state_(cut, dynamics_.state_size()),
         obs_(cut, obs_width()),
         action_(cut, traits.spaces.action_width()),
-        age_(cut, 1),
         streams_(cut) {}
 
   void seed(std::uint64_t seed, std::uint64_t first_index) override {
@@ -34,7 +33,6 @@ class ScalarEnv final : public Env {
   void reset(size_t block) override {
     for (size_t i = 0; i < blocks.lanes(block); ++i) {
       restart_alone(open(block), i);
-      age_.row(block)[i] = 0;
     }
   }
 
@@ -53,16 +51,10 @@ class ScalarEnv final : public Env {
     const Lanes all = open(block);
     const size_t lanes = blocks.lanes(block);
     const size_t action_width = action_.fields();
-    const std::int32_t limit = io.time_limit > 0 ? io.time_limit : INT32_MAX;
     float* row = action_.row(block);
-    std::int32_t* ages = age_.row(block);
     for (size_t i = 0; i < lanes; ++i) {
-      if (io.active[i] == 0) {
-        io.flags[i] = kSkipped;
-        if (io.restarts_late) {
-          restart_alone(all, i);
-          ages[i] = 0;
-        }
+      if (io.flags[i] == kSkipped) {
+        if (io.restarts_late) restart_alone(all, i);
         continue;
       }
       Lane lane = all.get(i);
@@ -72,8 +64,7 @@ class ScalarEnv final : public Env {
         traits.spaces.clip(row);
         action = row;
       }
-      std::int32_t flags = dynamics_.step(lane, action, io.rewards[i]);
-      if (++ages[i] >= limit) flags |= kTruncated;
+      const std::int32_t flags = io.flags[i] | dynamics_.step(lane, action, io.rewards[i]);
       if constexpr (!Dynamics::kTrusted) {
         check_reward(lane.index, io.rewards[i]);
         check_obs(lane.index, lane.obs, flags);
@@ -81,7 +72,6 @@ class ScalarEnv final : public Env {
       if (flags != 0 && !io.restarts_late) {
         if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
         restart(lane);
-        ages[i] = 0;
       }
       io.flags[i] = flags;
       all.streams.put(i, lane.random);
@@ -92,7 +82,6 @@ class ScalarEnv final : public Env {
   void list_state(StateList& state) override {
     state.add_records("state", state_);
     state.add_records("obs", obs_);
-    state.add("age", age_);
     state.add<std::uint32_t>("random", streams_);
   }
 
@@ -130,7 +119,6 @@ class ScalarEnv final : public Env {
   LaneArray<double> state_;
   LaneArray<float> obs_;
   LaneArray<float> action_;
-  LaneArray<std::int32_t> age_;
   Streams streams_;
 };
 

@@ -1,10 +1,13 @@
 #include "envs/stepper.h"
 
+#include "envs/time_limit.h"
+
 namespace pgcore {
 
 Stepper::Stepper(Env& stepped)
     : env(stepped),
       active_(env.blocks, 1),
+      age_(env.blocks, 1),
       actions_(kTile, env.traits.spaces.action_width()),
       obs_(env.make_obs(kTile)),
       rows_(kTile, env.obs_width()),
@@ -33,6 +36,7 @@ void Stepper::reset(float* obs) {
     env.observe(block, env.obs_table(obs_));
     copy_obs(block, obs);
     std::fill_n(active_.row(block), env.blocks.lanes(block), 1);
+    std::fill_n(age_.row(block), env.blocks.lanes(block), 0);
   }
 }
 
@@ -50,10 +54,13 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
     const size_t first = env.blocks.first(block);
     const size_t lanes = env.blocks.lanes(block);
     std::int32_t* active = active_.row(block);
+    std::int32_t* age = age_.row(block);
     gather(actions, env.traits.spaces.action_width(), Samples::run(first, lanes), actions_.data());
+    announce_step(lanes, active, age, time_limit, flags_.data());
+    for (size_t lane = 0; lane < lanes; lane += kLanes) {
+      store(age + lane, load(age + lane) + load(active + lane));
+    }
     env.step(block, {.actions = {actions_.data(), 1, kTile},
-                     .active = active,
-                     .time_limit = time_limit,
                      .keep_final = 0,
                      .restarts_late = true,
                      .obs = obs,
@@ -66,6 +73,7 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
     std::fill_n(results.truncated + first, lanes, false);
     for_each_flagged(flags, lanes, kDone | kSkipped, [&](size_t lane) {
       active[lane] = flags[lane] == kSkipped ? 1 : 0;
+      age[lane] = 0;
       if (flags[lane] == kSkipped) {
         results.rewards[first + lane] = 0;
         return;

@@ -30,6 +30,7 @@ class Stepper {
   void copy_obs(size_t block, float* obs) const;
 
   LaneArray<std::int32_t> active_;
+  LaneArray<std::int32_t> age_;
   Buffer<float> actions_;
   Buffer<float> obs_;
   Buffer<float> rows_;

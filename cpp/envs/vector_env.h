@@ -22,7 +22,6 @@ class VectorEnv final : public Env {
       : Env({.name = std::move(name), .spaces = Dynamics::spaces(), .by_feature = true, .cost = 10},
             cut),
         state_(cut, kFields),
-        age_(cut, 1),
         streams_(cut) {}
 
   void seed(std::uint64_t seed, std::uint64_t first_index) override {
@@ -34,7 +33,6 @@ class VectorEnv final : public Env {
       State state{};
       restart(streams_.of(block), lane, Mask(true), state);
       write(state, state_.row(block) + lane, state_.stride());
-      store(age_.row(block) + lane, IntVec(0));
     }
   }
 
@@ -50,25 +48,18 @@ class VectorEnv final : public Env {
     const size_t lanes = blocks.lanes(block);
     const size_t stride = state_.stride();
     float* states = state_.row(block);
-    std::int32_t* ages = age_.row(block);
     const BlockStreams streams = streams_.of(block);
-    const IntVec limit(io.time_limit > 0 ? io.time_limit : INT32_MAX);
     for (size_t lane = 0; lane < lanes; lane += kLanes) {
-      const Mask active = has_bits(load(io.active + lane), ~0);
-      if (xsimd::none(active) && !io.restarts_late) {
-        store(io.flags + lane, IntVec(kSkipped));
-        continue;
-      }
+      const IntVec announced = load(io.flags + lane);
+      const Mask active = ~has_bits(announced, kSkipped);
+      if (xsimd::none(active) && !io.restarts_late) continue;
       const State before = read(states + lane, stride);
       State state = before;
       const auto [reward, terminated] = Dynamics::step(state, load(io.actions.data + lane));
       if (!xsimd::all(active)) {
         for (size_t i = 0; i < kFields; ++i) state[i] = where(active, state[i], before[i]);
       }
-      const IntVec age = load(ages + lane) + where(active, IntVec(1), IntVec(0));
-      const IntVec ending = where(terminated, IntVec(kTerminated), IntVec(0)) |
-                            xsimd::select(age >= limit, IntVec(kTruncated), IntVec(0));
-      const IntVec flags = where(active, ending, IntVec(kSkipped));
+      const IntVec flags = announced | where(terminated & active, IntVec(kTerminated), IntVec(0));
       const Mask anew = has_bits(flags, io.restarts_late ? kSkipped : kDone);
       if (xsimd::any(anew)) {
         if (xsimd::any(has_bits(flags, io.keep_final))) {
@@ -78,7 +69,6 @@ class VectorEnv final : public Env {
       }
       write(state, states + lane, stride);
       write(Dynamics::observe(state), io.obs.data + lane, io.obs.feature_stride);
-      store(ages + lane, where(anew, IntVec(0), age));
       store(io.rewards + lane, reward);
       store(io.flags + lane, flags);
     }
@@ -86,7 +76,6 @@ class VectorEnv final : public Env {
 
   void list_state(StateList& state) override {
     state.add("state", state_);
-    state.add("age", age_);
     state.add<std::uint32_t>("random", streams_);
   }
 
@@ -110,7 +99,6 @@ class VectorEnv final : public Env {
   }
 
   LaneArray<float> state_;
-  LaneArray<std::int32_t> age_;
   Streams streams_;
 };
 

@@ -3,46 +3,28 @@
 namespace pgcore {
 namespace {
 
-// Gathers scattered slots into tiles for the critic.
-struct ValueQueue {
-  Critic& critic;
-  size_t worker;
-  ConstTable obs;
-  float* values;
-  std::array<std::uint32_t, kTile> slots{};
-  size_t count = 0;
-
-  void add(size_t slot) {
-    slots[count++] = static_cast<std::uint32_t>(slot);
-    if (count == kTile) flush();
-  }
-  void flush() {
-    if (count == 0) return;
-    const Samples samples{slots.data(), 0, std::exchange(count, 0)};
-    scatter(critic.forward(worker, obs, {}, samples).data(), 1, samples, {values});
-    critic.policy.pool.poll(worker, kTile * critic.network.cost());
-  }
-};
+std::optional<Pass> pass_for(const Model& model, const char* output) {
+  return model.graph.find(output) ? std::optional(model.pass(false, output)) : std::nullopt;
+}
 
 }  // namespace
 
-Estimator::Estimator(Policy& owner, const Trajectory& source, Critic* state_critic,
-                     Critic* action_critic, AllReduce across)
-    : policy(owner),
+Estimator::Estimator(Model& learning, Batch& source)
+    : model(learning),
       batch(source),
-      critic(state_critic),
-      q_critic(action_critic),
-      reduce(std::move(across)),
-      sums_(policy.pool, batch, reduce, 4 * policy.spaces.dense + 4),
+      critic(pass_for(model, "value")),
+      q_critic(pass_for(model, "q")),
+      values(source.add({.name = "values", .has_next = true})),
+      final_values(source.add({.name = "final_values"})),
+      targets(source.add({.name = "targets"})),
+      advantages(source.add({.name = "advantages"})),
+      sums_(model.context, batch, 4 * model.spaces.dense + 4),
       running_return_(batch.env.blocks, 1) {
-  require(policy.spaces.fits(batch.env.traits.spaces), "the policy was made for other spaces");
-  require((critic == nullptr || &critic->policy == &policy) &&
-              (q_critic == nullptr || &q_critic->policy == &policy),
-          "a critic belongs to another policy");
+  require(model.spaces.fits(batch.env.traits.spaces), "the policy was made for other spaces");
 }
 
 void Estimator::configure(const EstimatorSettings& rule) {
-  require(critic != nullptr || (!rule.bootstrap && rule.baseline != Baseline::kValue),
+  require(critic || (!rule.bootstrap && rule.baseline != Baseline::kValue),
           "this estimator needs a critic");
   settings = rule;
 }
@@ -59,7 +41,7 @@ template <class Visit>
 void Estimator::for_each_segment(size_t block, Visit visit) const {
   const size_t lanes = batch.env.blocks.lanes(block);
   const size_t end = batch.slot(block, batch.steps[block]);
-  const std::int32_t* flags = batch.flags.data();
+  const std::int32_t* flags = batch.endings();
   for (size_t lane = 0; lane < lanes; ++lane) {
     std::int32_t age = batch.first_age.row(block)[lane];
     for (size_t at = batch.slot(block, 0) + lane; at < end; at += lanes) {
@@ -83,11 +65,9 @@ void Estimator::change_advantages(Change change) {
 }
 
 void Estimator::estimate(bool learn) {
-  targets.reserve(batch.slots());
-  advantages.reserve(batch.slots());
   count_samples();
   if (learn && settings.scale_rewards) update_reward_scale();
-  if (critic != nullptr) evaluate_critic();
+  if (critic) evaluate_critic(*critic);
   if (learn && settings.differential) update_reward_rate();
   compute_targets();
   subtract_baseline(learn);
@@ -96,7 +76,7 @@ void Estimator::estimate(bool learn) {
 void Estimator::count_samples() {
   std::array<double, 2> counts{static_cast<double>(batch.count),
                                static_cast<double>(batch.episodes)};
-  reduce(counts);
+  model.context.reduce(counts);
   total_steps = counts[0];
   // Dividing whole episodes by their sampled number of steps would bias the estimate.
   const bool by_episode = batch.whole_episodes && !settings.differential;
@@ -121,7 +101,7 @@ void Estimator::update_reward_scale() {
       double sum = 0;
       double squares = 0;
       for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
-        running = gamma * running + batch.rewards[at];
+        running = gamma * running + batch.rewards.data()[at];
         sum += running - centre;
         squares += (running - centre) * (running - centre);
       }
@@ -137,34 +117,42 @@ void Estimator::update_reward_scale() {
 void Estimator::update_reward_rate() {
   if (settings.reward_rate_lr == 0 || total_steps == 0) return;
   const auto totals = sums_.sum(2, 1, [&](size_t block, double* sums) {
-    sums_.add_moments(block, sums, [&](size_t at) { return load(&batch.rewards[at]); });
+    sums_.add_moments(block, sums, [&](size_t at) { return load(batch.rewards.data() + at); });
   });
   rate_batches_ += 1;
   const double step = std::max(settings.reward_rate_lr, 1 / rate_batches_);
   reward_rate += step * (totals[0] / total_steps - reward_rate);
 }
 
-void Estimator::evaluate_critic() {
-  values.reserve(batch.slots());
-  final_values.reserve(batch.slots());
-  const ConstTable obs = batch.obs().read_only();
-  critic->evaluate(obs, {}, batch.samples(), values.data());
-  const size_t cost = batch.env.blocks.num_envs * critic->network.cost() + batch.count / 8;
-  policy.pool.run(batch.steps.size(), cost, [&](size_t block, size_t worker) {
+// The values of the batch's own steps, then of the observations that follow them.
+void Estimator::evaluate_critic(const Pass& pass) {
+  model.evaluate(pass, inputs(), batch.samples(), values.data());
+  ThreadPool& pool = model.context.pool;
+  const size_t cost = batch.env.blocks.num_envs * pass.cost + batch.count / 8;
+  pool.run(batch.steps.size(), cost, [&](size_t block, size_t worker) {
     if (batch.steps[block] == 0) return;
+    const auto evaluate = [&](Inputs from, Samples samples, Samples slots, const Column& to) {
+      for (size_t tile = 0; tile < samples.tiles(); ++tile) {
+        const float* row = model.values(pass, worker, from, samples.tile(tile));
+        scatter(row, 1, slots.tile(tile), to.table());
+        pool.poll(worker, kTile * pass.cost);
+      }
+    };
     const size_t lanes = batch.env.blocks.lanes(block);
-    const size_t first = batch.slot(block, 0);
-    const size_t end = first + batch.used(block);
-    ValueQueue last{*critic, worker, obs, values.data()};
-    for (size_t at = end - lanes; at < end; ++at) {
-      if (batch.flags[at] == 0) last.add(at + lanes);
+    const size_t end = batch.slot(block, batch.steps[block]);
+    for (size_t first = end; first < end + lanes; first += kTile) {
+      std::array<std::uint32_t, kTile> slots;
+      Samples going_on{slots.data()};
+      for (size_t at = first; at < std::min(first + kTile, end + lanes); ++at) {
+        if (batch.endings()[at - lanes] == 0)
+          slots[going_on.count++] = static_cast<std::uint32_t>(at);
+      }
+      evaluate(inputs(), going_on, going_on, values);
     }
-    last.flush();
-    ValueQueue cut{*critic, worker, batch.final_obs().read_only(), final_values.data()};
-    for_each_flagged(&batch.flags[first], end - first, kTruncated, [&](size_t i) {
-      if (batch.flags[first + i] == kTruncated) cut.add(first + i);
-    });
-    cut.flush();
+    const FinalObservations& ended = batch.finals[block];
+    const size_t count = ended.slots.size();
+    evaluate({{{ended.rows.data(), batch.obs.width, 1}}}, Samples::run(0, count),
+             {ended.slots.data(), 0, count}, final_values);
   });
 }
 
@@ -177,17 +165,20 @@ void Estimator::compute_targets() {
   sums_.each(2 + settings.n_steps / kLanes, [&](size_t block, size_t worker) {
     const size_t first = batch.slot(block, 0);
     const size_t lanes = batch.env.blocks.lanes(block);
-    Transitions data{batch.steps[block], lanes, &batch.rewards[first], &batch.flags[first]};
+    Transitions data{batch.steps[block], lanes, batch.rewards.data() + first,
+                     batch.endings() + first};
     if (settings.bootstrap) {
-      data.next_values = &values[first + lanes];
-      data.final_values = &final_values[first];
+      data.next_values = values.data() + first + lanes;
+      data.final_values = final_values.data() + first;
     }
-    compute_returns(data, rule, &targets[first],
-                    [&](size_t cost) { policy.pool.poll(worker, cost); });
+    compute_returns(data, rule, targets.data() + first,
+                    [&](size_t cost) { model.context.pool.poll(worker, cost); });
   });
-  if (critic == nullptr) return;
-  const auto target = [&](size_t at) { return load(&targets[at]); };
-  const auto error = [&](size_t at) { return target(at) - load(&values[at]); };
+}
+
+void Estimator::explain_variance() {
+  const auto target = [&](size_t at) { return load(targets.data() + at); };
+  const auto error = [&](size_t at) { return target(at) - load(values.data() + at); };
   const double spread = sums_.mean_and_variance(total_steps, target).second;
   const double missed = sums_.mean_and_variance(total_steps, error).second;
   explained_variance = spread > 0 ? 1 - missed / spread : 0;
@@ -195,14 +186,13 @@ void Estimator::compute_targets() {
 
 void Estimator::subtract_baseline(bool learn) {
   const float* signal = advantages.data();
-  if (q_critic != nullptr) {
-    q_critic->evaluate(batch.obs().read_only(), batch.actions().read_only(), batch.samples(),
-                       advantages.data());
+  if (q_critic) {
+    model.evaluate(*q_critic, inputs(), batch.samples(), advantages.data());
   } else if (settings.whole_return) {
     sums_.each(3, [&](size_t block, size_t) {
       for_each_segment(block, [&](const Segment& segment) {
         for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
-          advantages[at] = targets[segment.first];
+          advantages.data()[at] = targets.data()[segment.first];
         }
       });
     });
@@ -248,18 +238,19 @@ void Estimator::leave_one_out(double sum, double count) {
     for_each_segment(block, [&](const Segment& segment) {
       const size_t own_count = settings.whole_return ? 1 : segment.length;
       double own = 0;
-      for (size_t i = 0; i < own_count; ++i) own += advantages[segment.first + i * segment.stride];
+      for (size_t i = 0; i < own_count; ++i)
+        own += advantages.data()[segment.first + i * segment.stride];
       const double others = count - static_cast<double>(own_count);
       const auto baseline = static_cast<float>(others > 0 ? (sum - own) / others : 0);
       for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
-        advantages[at] -= baseline;
+        advantages.data()[at] -= baseline;
       }
     });
   });
 }
 
 void Estimator::weigh() {
-  require(advantages.size() >= batch.slots(), "the batch has not been estimated");
+  if (critic) explain_variance();
   const float* raw = advantages.data();
   if (settings.normalize && total_steps > 1) {
     const auto moments =
@@ -276,7 +267,7 @@ void Estimator::weigh() {
     for_each_segment(block, [&](const Segment& segment) {
       double weight = segment.age == 0 ? 1 : std::pow(double{settings.gamma}, segment.age);
       for (size_t at = segment.first; at < segment.end(); at += segment.stride) {
-        advantages[at] *= static_cast<float>(weight);
+        advantages.data()[at] *= static_cast<float>(weight);
         weight *= settings.gamma;
       }
     });

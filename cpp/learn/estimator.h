@@ -3,7 +3,7 @@
 
 #include "learn/returns.h"
 #include "learn/statistics.h"
-#include "policy/critic.h"
+#include "model/model.h"
 
 namespace pgcore {
 
@@ -26,32 +26,34 @@ struct EstimatorSettings {
 
 class Estimator {
  public:
-  // With `action_critic`, its q(s, a) stands in for the return.
-  Estimator(Policy& owner, const Trajectory& source, Critic* state_critic, Critic* action_critic,
-            AllReduce across);
+  // If the model has a q, that stands in for the return. It adds its columns to the batch.
+  Estimator(Model& learning, Batch& source);
 
   void configure(const EstimatorSettings& rule);
   // Fills `values`, `targets` and `advantages`. With `learn`, the reward scale, the reward rate
   // and the running baseline take this batch in; without, the estimator stays as it is.
   void estimate(bool learn);
-  // Turns `advantages`, which the caller may have replaced, into the samples' weights.
+  // Turns `advantages` into the samples' weights. The caller may have replaced them, and
+  // `targets`.
   void weigh();
-  std::vector<size_t> observe() { return observe_batch(policy.normalizer, batch, sums_); }
+  std::vector<size_t> observe() { return observe_batch(model.normalizer, batch, sums_); }
   [[nodiscard]] float reward_scale() const;
+  [[nodiscard]] Inputs inputs() const {
+    return {batch.observations(), batch.actions.table().read_only()};
+  }
   void list_state(StateList& state);
 
-  Policy& policy;
-  const Trajectory& batch;
-  Critic* const critic;
-  Critic* const q_critic;
+  Model& model;
+  const Batch& batch;
+  const std::optional<Pass> critic;
+  const std::optional<Pass> q_critic;
   EstimatorSettings settings;
-  const AllReduce reduce;
 
-  // By slot, in units of scaled reward.
-  Buffer<float> values;
-  Buffer<float> final_values;
-  Buffer<float> targets;
-  Buffer<float> advantages;
+  // In units of scaled reward.
+  const Column& values;
+  const Column& final_values;
+  const Column& targets;
+  const Column& advantages;
   double total_steps = 0;  // over all processes
   double divisor = 1;      // the gradient is the weighted sum of scores over this
   double explained_variance = 0;
@@ -74,7 +76,8 @@ class Estimator {
   void change_advantages(Change change);
   void count_samples();
   void update_reward_scale();
-  void evaluate_critic();
+  void evaluate_critic(const Pass& pass);
+  void explain_variance();
   void compute_targets();
   void subtract_baseline(bool learn);
   void leave_one_out(double sum, double count);

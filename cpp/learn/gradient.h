@@ -3,16 +3,14 @@
 
 #include <functional>
 
-#include "base/all_reduce.h"
-#include "base/buffer.h"
-#include "base/samples.h"
-#include "base/thread_pool.h"
+#include "base/context.h"
+#include "nn/graph.h"
 
 namespace pgcore {
 
 // Sums over samples that a loss reports beside its gradient.
 struct alignas(64) LossSums {
-  enum Kind : std::uint8_t { kObjective, kEntropy, kKl, kClipped, kCount };
+  enum Kind : std::uint8_t { kObjective, kSquaredError, kEntropy, kKl, kClipped, kCount };
   std::array<double, kCount> values{};
 
   void add(Kind kind, Vec lanes) { values[kind] += xsimd::reduce_add(lanes); }
@@ -22,41 +20,54 @@ struct alignas(64) LossSums {
 };
 
 // Takes one tile through forward, loss and backward while it is in cache, and adds to `gradient`.
-using TileLoss = std::function<void(Samples tile, size_t worker, float* gradient, LossSums& sums)>;
+using TileGradient =
+    std::function<void(Samples tile, size_t worker, float* gradient, LossSums& sums)>;
 
 class Gradient {
  public:
   static constexpr size_t kMaxPieces = 64;
   static constexpr size_t kChunk = 2048;  // parameters in one task of the passes over them
 
-  // `sample_cost` is the rough count of cycles for one sample's whole pass.
-  Gradient(size_t size, size_t sample_cost);
+  struct Chunk {
+    size_t range;
+    size_t begin;  // within that range
+    size_t end;
+    double squares = 0;
+  };
 
-  [[nodiscard]] std::span<float> values() const { return partials_.span().first(size_); }
-  [[nodiscard]] size_t chunks() const { return ceil_div(size_, kChunk); }
+  // It has a range for each network, and each begins on a cache line. `sample_cost` is the rough
+  // count of cycles for one sample's whole pass.
+  Gradient(std::vector<Range> ranges, size_t sample_cost);
+
+  [[nodiscard]] size_t size() const { return ranges_.back().end; }
+  [[nodiscard]] std::span<float> values(size_t range) const {
+    return partials_.span().subspan(ranges_[range].begin, ranges_[range].size());
+  }
+  [[nodiscard]] const std::vector<Chunk>& chunks() const { return chunks_; }
   [[nodiscard]] size_t sample_cost() const { return sample_cost_; }
-  [[nodiscard]] double norm() const;
+  // Of one range, or of all.
+  [[nodiscard]] double norm(std::optional<size_t> range = {}) const;
 
   Samples samples;
-  TileLoss loss;
+  TileGradient add;
   LossSums sums;
 
-  // Computes several gradients side by side, each for its own samples and loss.
+  // Computes several gradients side by side, each for its own samples and objective.
   static void accumulate(Workers workers, const AllReduce& reduce,
                          std::span<Gradient* const> gradients);
 
  private:
   void plan_pieces();
   void run_piece(size_t piece, size_t worker, ThreadPool& pool);
-  void add_pieces(size_t chunk);
+  void add_pieces(Chunk& chunk);
 
-  size_t size_;
+  std::vector<Range> ranges_;
+  std::vector<Chunk> chunks_;
   size_t stride_;
   size_t sample_cost_;
   size_t pieces_ = 0;
   Buffer<float> partials_;  // (pieces, stride); the first ends up holding the total
   std::array<LossSums, kMaxPieces> piece_sums_;
-  std::vector<double> chunk_squares_;
 };
 
 // Runs task(part, index, worker) for each index below count(part), in one parallel section.

@@ -1,8 +1,8 @@
-// Updates a policy and its critics from an estimated batch.
+// Updates a model from an estimated batch.
 #pragma once
 
 #include "learn/estimator.h"
-#include "learn/losses.h"
+#include "learn/objective.h"
 #include "nn/optimizer.h"
 
 namespace pgcore {
@@ -11,14 +11,14 @@ struct UpdateSettings {
   size_t epochs = 1;  // 0 leaves the policy to the caller, as TRPO does
   size_t critic_epochs = 1;
   size_t minibatch_size = 0;  // 0 for the whole batch
-  float clip = 0;             // positive for PPO's objective
-  float entropy_coef = 0;
-  OptimizerSettings optimizer;
-  std::uint64_t seed = 0;
+  float value_coef = 0.5F;    // weighs the critics' squared errors, unless the loss has the value
+  float adam_epsilon = 1e-8F;
+  float max_grad_norm = 0;  // 0 turns clipping off
 };
 
-// Means over samples. Those of the policy are from its last pass.
+// Means over samples. Those of each network are from its last pass.
 struct UpdateReport {
+  double objective = 0;
   double entropy = 0;
   double kl = 0;
   double clip_fraction = 0;
@@ -31,18 +31,20 @@ void shuffle(std::span<std::uint32_t> slots, std::uint64_t seed, std::uint64_t p
 
 class Learner {
  public:
-  Learner(Estimator& source, bool adam);
+  Learner(Estimator& source, bool adam, std::uint64_t seed);
 
-  void configure(const UpdateSettings& rule);
+  // Call it before anything else, and whenever they change. `loss` is the policy's.
+  void configure(const UpdateSettings& rule, const Loss& loss);
   // If it throws, the weights and optimisers are as they were before.
   UpdateReport update(double lr, double critic_lr);
 
-  // The policy gradient of the whole batch, not applied. It is valid until the next call.
+  // The gradient of the policy's loss over the whole batch, not applied. It is valid until the
+  // next call.
   std::span<const float> gradient();
   // The mean Fisher matrix of the batch, times a direction.
   std::span<const float> fisher_product(const float* direction);
   // The gain in the surrogate objective and the mean KL, were the policy to move to `candidate`.
-  std::pair<double, double> try_step(const float* candidate);
+  std::pair<double, double> try_step(const float* candidate, float entropy_coef);
 
   void list_state(StateList& state);
 
@@ -50,30 +52,42 @@ class Learner {
   double entropy = 0;  // the mean, from the last call of gradient()
 
  private:
-  struct Part {
-    Part(std::string label, const Buffer<float>& weights, size_t forward_cost, bool adam);
-
+  struct alignas(64) Network {
     std::string name;
-    std::span<float> parameters;
-    size_t epochs = 0;
-    Gradient gradient;
+    Range range;
     Optimizer optimizer;
+    size_t epochs = 0;
     double rate = 0;
-    LossSums pass_sums;
     double norm_sum = 0;
   };
+  // Networks that share a layer or a loss, and so one pass. Each has a range of the gradient.
+  struct Part {
+    std::span<Network> networks;
+    bool shares_layers;
+    Objective objective;
+    Gradient gradient;
+    LossSums pass_sums = {};
+  };
+  using Parts = std::span<Part* const>;
 
-  [[nodiscard]] PolicyLoss policy_loss(double minibatches) const;
+  void add_part(std::span<Network> networks, const Pass& pass, std::vector<Loss> losses,
+                bool shares_layers = false);
+  [[nodiscard]] SampleColumns columns() const;
+  void aim(Objective& objective, double minibatches, bool shares_layers) const;
   void run_passes(size_t minibatches);
   void require_working_policy();
-  void run_pass(std::span<Part* const> parts, Samples samples, size_t minibatches);
-  void step(Workers workers, std::span<Part* const> parts, Samples samples);
-  Gradient& over_batch(TileLoss loss);
+  void run_pass(Parts parts, Samples samples, size_t minibatches, size_t epoch);
+  void step(Workers workers, Parts parts, Samples samples, size_t epoch);
+  void begin_step(Part& part, size_t epoch) const;
+  Gradient& over_batch(TileGradient add);
 
-  Policy& policy_;
-  const Trajectory& batch_;
+  Model& model_;
+  const Batch& batch_;
+  std::uint64_t seed_;
   UpdateSettings settings_;
-  std::vector<Part> parts_;  // the policy, then the critics
+  std::vector<Network> networks_;  // the policy, then the critics
+  std::vector<Part> parts_;
+  std::optional<Objective> policy_objective_;
   Buffer<std::uint32_t> order_;
   double passes_ = 0;
 };

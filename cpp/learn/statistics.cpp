@@ -5,9 +5,9 @@ namespace {
 
 // sums[2i] += x - centre[i] and sums[2i + 1] += its square, for the features of statistic i.
 // peaks[i] is the greatest x, and peaks[period + i] the greatest -x.
-void add_observations(const Trajectory& batch, const BatchSums& batch_sums, size_t block,
+void add_observations(const Batch& batch, const BatchSums& batch_sums, size_t block,
                       std::span<const float> centre, double* sums, double* peaks) {
-  const Table obs = batch.obs();
+  const Table obs = batch.obs.table();
   const size_t dense = batch.env.traits.spaces.dense;
   const size_t period = centre.size();
   if (obs.sample_stride == 1) {
@@ -23,7 +23,7 @@ void add_observations(const Trajectory& batch, const BatchSums& batch_sums, size
   }
   const size_t begin = batch.slot(block, 0);
   for (size_t at = begin; at < begin + batch.used(block); ++at) {
-    if (batch.flags[at] == kSkipped) continue;
+    if (batch.endings()[at] == kSkipped) continue;
     for (size_t first = 0; first < dense; first += period) {
       const float* row = &obs.at(at, first);
       for (size_t i = 0; i < period; ++i) {
@@ -41,7 +41,7 @@ void add_observations(const Trajectory& batch, const BatchSums& batch_sums, size
 
 }  // namespace
 
-std::vector<size_t> observe_batch(Normalizer& normalizer, const Trajectory& batch,
+std::vector<size_t> observe_batch(Normalizer& normalizer, const Batch& batch,
                                   const BatchSums& sums) {
   const size_t period = normalizer.shift.size();
   if (period == 0) return {};

@@ -1,18 +1,17 @@
 // Sums over a batch, added in an order that does not depend on the threads.
 #pragma once
 
-#include "base/all_reduce.h"
-#include "policy/policy.h"
-#include "rollout/trajectory.h"
+#include "model/model.h"
+#include "rollout/batch.h"
 
 namespace pgcore {
 
 class BatchSums {
  public:
-  BatchSums(ThreadPool& pool, const Trajectory& batch, const AllReduce& reduce, size_t max_width)
-      : pool_(pool),
+  BatchSums(Context& context, const Batch& batch, size_t max_width)
+      : pool_(context.pool),
         batch_(batch),
-        reduce_(reduce),
+        reduce_(context.reduce),
         parts_(std::min(batch.env.blocks.count(), kMaxParts), round_up(max_width, kLine)) {}
 
   // Calls visit(block, worker) for every block, on all threads.
@@ -53,7 +52,7 @@ class BatchSums {
   void add_moments(size_t block, double* sums, Values values) const {
     const size_t begin = batch_.slot(block, 0);
     const size_t end = begin + batch_.used(block);
-    const std::int32_t* flags = batch_.flags.data();
+    const std::int32_t* flags = batch_.endings();
     constexpr size_t kRun = 256;  // short enough for float32 sums to keep their digits
     for (size_t first = begin; first < end; first += kRun) {
       Vec sum(0.0F);
@@ -73,7 +72,7 @@ class BatchSums {
   void add_extremes(size_t block, const float* column, double& highest, double& lowest) const {
     const size_t begin = batch_.slot(block, 0);
     const size_t end = begin + batch_.used(block);
-    const std::int32_t* flags = batch_.flags.data();
+    const std::int32_t* flags = batch_.endings();
     const Vec nothing(-std::numeric_limits<float>::infinity());
     Vec above = nothing;
     Vec below = nothing;
@@ -110,13 +109,13 @@ class BatchSums {
   }
 
   ThreadPool& pool_;
-  const Trajectory& batch_;
+  const Batch& batch_;
   const AllReduce& reduce_;
   Buffer<double> parts_;
 };
 
 // Adds a batch's observations to the running statistics. Returns what refresh() does.
-std::vector<size_t> observe_batch(Normalizer& normalizer, const Trajectory& batch,
+std::vector<size_t> observe_batch(Normalizer& normalizer, const Batch& batch,
                                   const BatchSums& sums);
 
 }  // namespace pgcore

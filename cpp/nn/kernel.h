@@ -78,12 +78,14 @@ inline void add_row_dots(const float* left, size_t left_rows, const float* right
   for (size_t i = 0; i < left_rows; i += kLanes) {
     for (size_t j = 0; j < right_rows; ++j) {
       std::array<Vec, kLanes> sums;
-      sums.fill(Vec(0.0F));
-      for (size_t s = 0; s < count; s += kLanes) {
+      PGCORE_UNROLL
+      for (size_t r = 0; r < kLanes; ++r) sums[r] = Vec(0.0F);
+      const float* column = left + i * kTile;
+      for (size_t s = 0; s < count; s += kLanes, column += kLanes) {
         const Vec factor = load(right + j * kTile + s);
         PGCORE_UNROLL
         for (size_t r = 0; r < kLanes; ++r) {
-          sums[r] = xsimd::fma(load(left + (i + r) * kTile + s), factor, sums[r]);
+          sums[r] = xsimd::fma(load(column + r * kTile), factor, sums[r]);
         }
       }
       // Not xsimd::haddp, whose lanes come in another order under AVX-512.

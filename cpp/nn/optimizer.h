@@ -2,64 +2,61 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "base/state.h"
 
 namespace pgcore {
-
-struct OptimizerSettings {
-  float epsilon = 1e-8F;
-  float max_grad_norm = 0;  // 0 turns clipping off
-};
 
 class Optimizer {
  public:
   // No working network has a weight this large, and products of two stay finite.
   static constexpr float kMaxWeight = 1e12F;
 
-  Optimizer(size_t size, bool adam)
-      : adam_(adam),
-        mean_(adam ? size : 0),
+  // `parameters` start on a cache line, and are followed by a line of zeros.
+  Optimizer(std::span<float> parameters, bool adam)
+      : parameters_(parameters),
+        mean_(adam ? parameters.size() : 0),
         square_(mean_.size()),
-        saved_(size + 2 * mean_.size()) {}
+        saved_(parameters.size() + 2 * mean_.size()) {}
 
   // undo() takes the weights and the optimiser back to the last remember().
-  void remember(std::span<const float> parameters) {
-    float* to = std::ranges::copy(parameters, saved_.data()).out;
-    std::ranges::copy(square_.span(), std::ranges::copy(mean_.span(), to).out);
+  void remember() {
+    float* to = saved_.data();
+    for (const std::span<float> from : arrays()) to = std::ranges::copy(from, to).out;
     saved_steps_ = steps_;
   }
-  void undo(std::span<float> parameters) {
+  void undo() {
     const float* from = saved_.data();
-    for (const std::span<float> to : {parameters, mean_.span(), square_.span()}) {
-      std::copy_n(from, to.size(), to.data());
-      from += to.size();
+    for (const std::span<float> to : arrays()) {
+      std::copy_n(std::exchange(from, from + to.size()), to.size(), to.data());
     }
     steps_ = saved_steps_;
   }
 
-  // Opens a step, which apply() then carries out on ranges, from any thread.
-  void begin_step(OptimizerSettings settings, double rate, double gradient_norm) {
-    settings_ = settings;
-    const double limit = settings_.max_grad_norm;
-    clip_ = limit > 0 && gradient_norm > limit ? static_cast<float>(limit / gradient_norm) : 1.0F;
+  // Opens a step, which apply() then carries out on ranges, from any thread. The gradient is
+  // multiplied by `clip` first.
+  void begin_step(double rate, double clip, float epsilon) {
+    clip_ = static_cast<float>(clip);
+    epsilon_ = epsilon;
     steps_ += 1;
-    if (adam_) {
+    if (mean_.size() > 0) {
       rate /= 1 - std::pow(kBeta1, steps_);
       square_correction_ = static_cast<float>(1 / (1 - std::pow(kBeta2, steps_)));
     }
     rate_ = static_cast<float>(rate);
   }
 
-  // False if a weight has diverged. `begin` is a multiple of kLine, and all arrays are Buffers.
-  bool apply(const float* gradient, float* parameters, size_t begin, size_t end) const {
+  // False if a weight has diverged. `begin` is a multiple of kLine.
+  bool apply(const float* gradient, size_t begin, size_t end) const {
     const Vec clip(clip_);
     const Vec rate(rate_);
     const Vec correction(square_correction_);
-    const Vec epsilon(settings_.epsilon);
+    const Vec epsilon(epsilon_);
+    float* parameters = parameters_.data();
     float* means = mean_.data();
     float* squares = square_.data();
-    const bool adam = adam_;
+    const bool adam = mean_.size() > 0;
     Mask sound(true);
     for (size_t i = begin; i < end; i += kLanes) {
       Vec step = clip * load(gradient + i);
@@ -91,14 +88,18 @@ class Optimizer {
     return xsimd::fma(Vec(static_cast<float>(1 - beta)), sample - average, average);
   }
 
-  bool adam_;
-  OptimizerSettings settings_;
+  [[nodiscard]] std::array<std::span<float>, 3> arrays() const {
+    return {parameters_, mean_.span(), square_.span()};
+  }
+
+  std::span<float> parameters_;
   Buffer<float> mean_;
   Buffer<float> square_;
   Buffer<float> saved_;
   double steps_ = 0;
   double saved_steps_ = 0;
   float clip_ = 1;
+  float epsilon_ = 0;
   float rate_ = 0;
   float square_correction_ = 1;
 };

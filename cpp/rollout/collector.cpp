@@ -1,6 +1,6 @@
 #include "rollout/collector.h"
 
-#include "policy/queries.h"
+#include "envs/time_limit.h"
 
 namespace pgcore {
 namespace {
@@ -11,7 +11,7 @@ constexpr size_t kFirstCapacity = 16;
 
 Collector::Collector(Env& source)
     : env(source),
-      trajectory(env),
+      batch(env),
       streams_(env.blocks),
       noise_(env.blocks, env.traits.spaces.action_width() + 1),
       age_(env.blocks, 1),
@@ -19,6 +19,7 @@ Collector::Collector(Env& source)
       weight_(env.blocks, 1),
       fresh_noise_(env.blocks, noise_.fields()),
       applied_(env.blocks, env.traits.spaces.action_width()),
+      final_obs_(env.make_obs(env.blocks.count() * round_up(env.blocks.size, kLine))),
       active_(env.blocks, 1),
       live_lanes_(env.blocks, 1),
       episodes_left_(env.blocks, 1),
@@ -39,35 +40,33 @@ void Collector::list_state(StateList& state) {
   state.add_scalar("must_restart", must_restart_);
 }
 
-Tally Collector::collect(Policy& policy, const Plan& plan) {
-  return collect(policy, plan, {policy.parameters.data(), 0, env.blocks.count()});
+Tally Collector::collect(Model& model, const Plan& plan) {
+  return collect(model, plan, {model.parameters.data(), 0, env.blocks.count()});
 }
 
-Tally Collector::collect(Policy& policy, const Plan& plan, Population population) {
+Tally Collector::collect(Model& model, const Plan& plan, Population population) {
   env.enter();
   try {
-    run(policy, plan, population);
+    run(model, plan, population);
   } catch (const std::exception&) {
     env.leave();
     throw;
   }
   env.leave();
-  return finish(policy.pool, plan);
+  return finish(model.context.pool, plan);
 }
 
-void Collector::run(Policy& policy, const Plan& plan, Population population) {
-  require(policy.spaces.fits(env.traits.spaces), "the policy was made for other spaces");
+void Collector::run(Model& model, const Plan& plan, Population population) {
+  require(model.spaces.fits(env.traits.spaces), "the policy was made for other spaces");
   const bool whole = plan.steps == 0;
   require(whole == (plan.episodes > 0 || plan.min_steps > 0), "ask for a window or for episodes");
   require(!whole || plan.time_limit > 0, "whole episodes need a time limit");
   const size_t blocks = std::min(population.count, env.blocks.count());
-  trajectory.count = 0;
-  trajectory.whole_episodes = whole;
-  std::ranges::fill(trajectory.steps, 0);
+  batch.clear(whole);
   const size_t expected =
       std::max({plan.steps, plan.min_steps, plan.episodes / env.blocks.num_envs});
   const size_t rows = whole ? std::max(expected, kFirstCapacity) : plan.steps;
-  trajectory.grow(plan.keep_steps ? rows : kFirstCapacity);
+  batch.grow(plan.keep_steps ? rows : kFirstCapacity);
   for (Progress& progress : progress_) {
     progress.tally = {};
     progress.row = progress.live = 0;
@@ -77,26 +76,28 @@ void Collector::run(Policy& policy, const Plan& plan, Population population) {
   const bool restart =
       std::exchange(must_restart_, 1) != 0 || env.stale() || (whole && !env.traits.can_pause);
   // A narrow block pays for whole vectors, and each step has a fixed cost as well.
-  const size_t step_cost = 200 + round_up(env.blocks.size, 4) * (policy.cost() + env.traits.cost);
+  const size_t step_cost =
+      200 + round_up(env.blocks.size, 4) * (model.acting.cost + env.traits.cost);
   const size_t cost = blocks * step_cost * (whole ? std::max(expected, last_rows_) : plan.steps);
   for (bool first = true;; first = false) {
-    policy.pool.run(blocks, env.traits.thread_safe ? cost : 0, [&](size_t block, size_t worker) {
-      if (first) begin(plan, block, restart);
-      Progress& progress = progress_[block];
-      const float* weights = population.first + block * population.stride;
-      while (progress.live > 0) {
-        if (progress.row == trajectory.capacity()) {
-          if (plan.keep_steps) break;
-          progress.row = 0;
-          env.observe(block, trajectory.obs().from(trajectory.slot(block, 0)));
-        }
-        advance(policy, weights, plan, block, worker);
-        policy.pool.poll(worker, step_cost);
-      }
-      trajectory.steps[block] = plan.keep_steps ? progress.row : 0;
-    });
+    model.context.pool.run(blocks, env.traits.thread_safe ? cost : 0,
+                           [&](size_t block, size_t worker) {
+                             if (first) begin(plan, block, restart);
+                             Progress& progress = progress_[block];
+                             const float* weights = population.first + block * population.stride;
+                             while (progress.live > 0) {
+                               if (progress.row == batch.capacity()) {
+                                 if (plan.keep_steps) break;
+                                 progress.row = 0;
+                                 env.observe(block, batch.obs.table().from(batch.slot(block, 0)));
+                               }
+                               advance(model, weights, plan, block, worker);
+                               model.context.pool.poll(worker, step_cost);
+                             }
+                             batch.steps[block] = plan.keep_steps ? progress.row : 0;
+                           });
     if (std::ranges::all_of(progress_, [](const Progress& p) { return p.live == 0; })) break;
-    trajectory.grow(2 * trajectory.capacity());
+    batch.grow(2 * batch.capacity());
   }
   must_restart_ = whole && !env.traits.can_pause ? 1 : 0;
 }
@@ -113,7 +114,7 @@ void Collector::begin(const Plan& plan, size_t block, bool restart) {
     std::fill_n(age, lanes, 0);
     std::fill_n(total_.row(block), lanes, 0.0);
   }
-  std::copy_n(age, lanes, trajectory.first_age.row(block));
+  std::copy_n(age, lanes, batch.first_age.row(block));
   std::fill_n(weight_.row(block), lanes, 1.0);
   Progress& progress = progress_[block];
   const size_t each = plan.episodes / envs;
@@ -128,7 +129,7 @@ void Collector::begin(const Plan& plan, size_t block, bool restart) {
   }
   progress.listed = 0;
   progress.elapsed = 0;
-  env.observe(block, trajectory.obs().from(trajectory.slot(block, 0)));
+  env.observe(block, batch.obs.table().from(batch.slot(block, 0)));
 }
 
 // The network sees only lanes that are still going, packed together.
@@ -146,35 +147,35 @@ Samples Collector::acting_lanes(size_t block) {
   return {list, 0, progress.live};
 }
 
-void Collector::advance(Policy& policy, const float* weights, const Plan& plan, size_t block,
+void Collector::advance(Model& model, const float* weights, const Plan& plan, size_t block,
                         size_t worker) {
   Progress& progress = progress_[block];
-  const size_t slot = trajectory.slot(block, progress.row);
-  if (!plan.deterministic) draw_noise(policy, plan, block);
+  const size_t slot = batch.slot(block, progress.row);
+  if (!plan.deterministic) draw_noise(model, plan, block);
   const Samples lanes = acting_lanes(block);
   if (env.traits.thread_safe) {
     for (size_t tile = 0; tile < lanes.tiles(); ++tile) {
-      choose(policy, weights, plan, block, lanes.tile(tile), worker);
+      choose(model, weights, plan, block, lanes.tile(tile), worker);
     }
   } else {  // this is the calling thread, and the others are free
-    for_each_tile(policy.pool, lanes, policy.cost(), [&](Samples tile, size_t helper) {
-      choose(policy, weights, plan, block, tile, helper);
+    model.context.for_each_tile(lanes, model.acting.cost, [&](Samples tile, size_t helper) {
+      choose(model, weights, plan, block, tile, helper);
     });
   }
+  announce_step(env.blocks.lanes(block), active_.row(block), age_.row(block), plan.time_limit,
+                batch.endings() + slot);
   env.step(block, {.actions = {applied_.row(block), 1, applied_.stride()},
-                   .active = active_.row(block),
-                   .time_limit = plan.time_limit,
                    .keep_final = plan.keep_final,
-                   .obs = trajectory.obs().from(slot + env.blocks.lanes(block)),
-                   .final_obs = trajectory.final_obs().from(slot),
-                   .rewards = &trajectory.rewards[slot],
-                   .flags = &trajectory.flags[slot]});
+                   .obs = batch.obs.table().from(slot + env.blocks.lanes(block)),
+                   .final_obs = final_obs(block),
+                   .rewards = batch.rewards.data() + slot,
+                   .flags = batch.endings() + slot});
   account(plan, block, slot);
   ++progress.row;
   if (++progress.elapsed == plan.steps) progress.live = 0;
 }
 
-void Collector::draw_noise(const Policy& policy, const Plan& plan, size_t block) {
+void Collector::draw_noise(const Model& model, const Plan& plan, size_t block) {
   const float kept = plan.noise_correlation;
   const size_t stride = noise_.stride();
   const size_t lanes = env.blocks.lanes(block);
@@ -185,13 +186,13 @@ void Collector::draw_noise(const Policy& policy, const Plan& plan, size_t block)
     const Mask active = has_bits(load(actives + lane), 1);
     if (xsimd::none(active)) continue;
     LaneRandom random = streams.get_lanes(lane);
-    policy.draw_noise(random, fresh + lane, stride);
+    model.distribution.draw_noise(random, fresh + lane, stride);
     streams.put_lanes(lane, random, active);
-    if (policy.spaces.continuous() == 0) continue;
+    if (model.spaces.continuous() == 0) continue;
     // An AR(1) process, started anew with each episode: every step's noise is still N(0, 1). It
     // runs with no correlation too, because the next rollout may have some.
     const Mask continues = has_bits(load(age_.row(block) + lane), ~0);
-    for (size_t row = policy.spaces.categories.size(); row < noise_.fields(); ++row) {
+    for (size_t row = model.spaces.categories.size(); row < noise_.fields(); ++row) {
       float* last = noise_.row(block, row) + lane;
       const Vec drawn = load(fresh + row * stride + lane);
       const Vec noise =
@@ -202,15 +203,12 @@ void Collector::draw_noise(const Policy& policy, const Plan& plan, size_t block)
   }
 }
 
-void Collector::choose(Policy& policy, const float* weights, const Plan& plan, size_t block,
+void Collector::choose(Model& model, const float* weights, const Plan& plan, size_t block,
                        Samples lanes, size_t worker) {
-  const size_t slot = trajectory.slot(block, progress_[block].row);
-  const size_t width = policy.spaces.action_width();
-  const Distribution& distribution = policy.distribution;
-  PolicyTile& tile = policy.load(
-      worker, {trajectory.obs().from(slot).read_only(), env.traits.masked, true}, lanes);
-  DistributionTile& head = tile.head;
-  policy.infer(weights, tile);
+  const size_t slot = batch.slot(block, progress_[block].row);
+  const size_t width = model.spaces.action_width();
+  const Distribution& distribution = model.distribution;
+  DistributionTile& head = model.infer(weights, worker, {batch.observations(slot)}, lanes);
   if (plan.deterministic) distribution.mode(head);
   if (!plan.deterministic || plan.keep_log_probs) distribution.prepare(head, plan.keep_log_probs);
   if (!plan.deterministic) {
@@ -218,17 +216,19 @@ void Collector::choose(Policy& policy, const float* weights, const Plan& plan, s
     distribution.sample(head);
   }
   if (plan.keep_log_probs) {
-    scatter(distribution.log_prob(head).data(), 1, lanes, {&trajectory.log_probs[slot]});
+    TileRow row;
+    distribution.log_prob(head, row);
+    scatter(row.data(), 1, lanes, {batch.log_probs.data() + slot});
   }
-  if (plan.keep_steps) scatter(head.actions.data(), width, lanes, trajectory.actions().from(slot));
+  if (plan.keep_steps) scatter(head.actions.data(), width, lanes, batch.actions.table().from(slot));
   distribution.clip(head);
   scatter(head.actions.data(), width, lanes, {applied_.row(block), 1, applied_.stride()});
 }
 
 void Collector::account(const Plan& plan, size_t block, size_t slot) {
   const size_t lanes = env.blocks.lanes(block);
-  std::int32_t* flags = &trajectory.flags[slot];
-  float* rewards = &trajectory.rewards[slot];
+  std::int32_t* flags = batch.endings() + slot;
+  float* rewards = batch.rewards.data() + slot;
   const std::int32_t* active = active_.row(block);
   std::int32_t* age = age_.row(block);
   size_t transitions = 0;
@@ -251,8 +251,23 @@ void Collector::account(const Plan& plan, size_t block, size_t slot) {
       weight[lane] *= flags[lane] == kSkipped ? 1 : plan.discount;
     }
   }
-  for_each_flagged(flags, lanes, kDone,
-                   [&](size_t lane) { end_episode(plan, block, lane, flags[lane]); });
+  for_each_flagged(flags, lanes, kDone, [&](size_t lane) {
+    if (plan.keep_steps && (flags[lane] & ~plan.keep_final) == 0) {
+      keep_final(block, lane, slot + lane);
+    }
+    end_episode(plan, block, lane, flags[lane]);
+  });
+}
+
+Table Collector::final_obs(size_t block) const {
+  return env.obs_table(final_obs_).from(block * round_up(env.blocks.size, kLine));
+}
+
+void Collector::keep_final(size_t block, size_t lane, size_t slot) {
+  FinalObservations& ended = batch.finals[block];
+  const Table from = final_obs(block);
+  for (size_t i = 0; i < batch.obs.width; ++i) ended.rows.push_back(from.at(lane, i));
+  ended.slots.push_back(static_cast<std::uint32_t>(slot));
 }
 
 void Collector::end_episode(const Plan& plan, size_t block, size_t lane, std::int32_t flags) {
@@ -293,10 +308,10 @@ Tally Collector::finish(ThreadPool& pool, const Plan& plan) {
   const Tally sum = tally();
   if (plan.keep_steps) {
     pool.run(progress_.size(), sum.steps / 2, [&](size_t block, size_t) {
-      trajectory.list_valid(block, progress_[block].place, progress_[block].tally.steps);
+      batch.list_valid(block, progress_[block].place, progress_[block].tally.steps);
     });
-    trajectory.count = sum.steps;
-    trajectory.episodes = sum.episodes;
+    batch.count = sum.steps;
+    batch.episodes = sum.episodes;
   }
   return sum;
 }

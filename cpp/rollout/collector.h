@@ -1,8 +1,8 @@
 // The one rollout: for training, for evaluation and for populations.
 #pragma once
 
-#include "policy/policy.h"
-#include "rollout/trajectory.h"
+#include "model/model.h"
+#include "rollout/batch.h"
 
 namespace pgcore {
 
@@ -17,9 +17,9 @@ struct Plan {
   bool deterministic = false;
   float noise_correlation = 0;  // of Gaussian noise, from one step to the next
   double discount = 1;          // for the reported returns
-  bool keep_steps = true;       // false leaves nothing in the trajectory
+  bool keep_steps = true;       // false leaves nothing in the batch
   bool keep_log_probs = true;
-  std::int32_t keep_final = kDone;
+  std::int32_t keep_final = kDone;  // an ending with no other flag keeps its observation
   bool keep_episodes = false;
 };
 
@@ -60,8 +60,8 @@ class Collector {
 
   // Seeds the environments and the action noise, and starts new episodes at the next rollout.
   void seed(std::uint64_t seed, std::uint64_t first_index);
-  Tally collect(Policy& policy, const Plan& plan);
-  Tally collect(Policy& policy, const Plan& plan, Population population);
+  Tally collect(Model& model, const Plan& plan);
+  Tally collect(Model& model, const Plan& plan, Population population);
   // With Plan::keep_episodes, those of the last rollout: by environment, then by time.
   [[nodiscard]] std::vector<Episode> episodes() const;
   // Of the last rollout, even one that failed.
@@ -70,12 +70,12 @@ class Collector {
   void list_state(StateList& state);
 
   Env& env;
-  Trajectory trajectory;
+  Batch batch;
 
  private:
   struct alignas(256) Progress {
     Tally tally;
-    size_t row = 0;      // in the trajectory
+    size_t row = 0;      // in the batch
     size_t elapsed = 0;  // steps of this rollout
     size_t place = 0;    // of its first transition in the list of all
     size_t live = 0;     // lanes that have more to do
@@ -83,14 +83,16 @@ class Collector {
     std::vector<Episode> episodes;
   };
 
-  void run(Policy& policy, const Plan& plan, Population population);
+  void run(Model& model, const Plan& plan, Population population);
   void begin(const Plan& plan, size_t block, bool restart);
-  void advance(Policy& policy, const float* weights, const Plan& plan, size_t block, size_t worker);
-  void draw_noise(const Policy& policy, const Plan& plan, size_t block);
-  void choose(Policy& policy, const float* weights, const Plan& plan, size_t block, Samples lanes,
+  void advance(Model& model, const float* weights, const Plan& plan, size_t block, size_t worker);
+  void draw_noise(const Model& model, const Plan& plan, size_t block);
+  void choose(Model& model, const float* weights, const Plan& plan, size_t block, Samples lanes,
               size_t worker);
   void account(const Plan& plan, size_t block, size_t slot);
   void end_episode(const Plan& plan, size_t block, size_t lane, std::int32_t flags);
+  [[nodiscard]] Table final_obs(size_t block) const;
+  void keep_final(size_t block, size_t lane, size_t slot);
   Samples acting_lanes(size_t block);
   Tally finish(ThreadPool& pool, const Plan& plan);
 
@@ -104,6 +106,7 @@ class Collector {
   LaneArray<double> weight_;  // discount^age, in whole episodes
   LaneArray<float> fresh_noise_;
   LaneArray<float> applied_;  // the clipped actions
+  Buffer<float> final_obs_;   // of the latest step
   LaneArray<std::int32_t> active_;
   LaneArray<std::uint32_t> live_lanes_;
   LaneArray<std::int64_t> episodes_left_;

@@ -1,30 +1,30 @@
 """Policy-gradient reinforcement learning on CPUs, with a vectorised C++ core."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pgcore import checkpoint, returns
-from pgcore._core import BUILD, NumericalError
-from pgcore.batch import Batch, rollout
+from pgcore._base.core import BUILD, NumericalError
 from pgcore.config import PPO, TRPO, ActorCritic, Config, Genetic, HillClimbing, Reinforce
 from pgcore.envs import make_vec
-from pgcore.evaluation import Evaluation, evaluate
-from pgcore.policy import Policy
-from pgcore.trainer import Trainer, train
+from pgcore.envs.builtin.tabular import TabularMDP
+from pgcore.model.policy import Policy
+from pgcore.sampling.evaluation import Evaluation, evaluate
+from pgcore.sampling.rollout import Batch, rollout
+from pgcore.training.trainer import Trainer, train
 
 if TYPE_CHECKING:
     from pgcore import callbacks, comparison, compiled, exact
-    from pgcore.comparison import compare
-    from pgcore.envs.tabular import TabularMDP
-    from pgcore.measure import measure_estimator
+    from pgcore.analysis.comparison import compare
+    from pgcore.analysis.measure import measure_estimator
+
+# A policy that release 0.1.0 pickled names this as the module that reads it.
+sys.modules["pgcore.checkpoint.policies"] = sys.modules[Policy.__module__]
 
 # Imported on first use, which keeps start-up short.
 _LAZY_MODULES = ("callbacks", "comparison", "compiled", "exact")
-_LAZY_NAMES = {
-    "compare": "comparison",
-    "TabularMDP": "envs.tabular",
-    "measure_estimator": "measure",
-}
+_LAZY_NAMES = {"compare": "analysis.comparison", "measure_estimator": "analysis.measure"}
 
 if not TYPE_CHECKING:
 

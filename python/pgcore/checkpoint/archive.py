@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from pydantic import ValidationError
 
-from pgcore import _core
-from pgcore._files import PathLike, atomic_write
+from pgcore._base import core
+from pgcore._base.files import PathLike, atomic_write
 from pgcore.checkpoint import format_1
 from pgcore.checkpoint.header import FORMAT, VERSION, Header
 from pgcore.checkpoint.spaces import Arrays
@@ -129,7 +129,7 @@ def _open_zip(file: BinaryIO, name: str) -> zipfile.ZipFile:
         raise CheckpointError(f"{name} is a pickle, which could run code, not a pgcore file")
     if not b"PK\x03\x04".startswith(signature):
         raise CheckpointError(f"{name} is not a pgcore file: it is not an .npz archive")
-    _core.require_room(size)
+    core.require_room(size)
     if not zipfile.is_zipfile(file):
         raise CheckpointError(f"{name} is cut off: it ends after {size} bytes, with no index")
     members = zipfile.ZipFile(file)

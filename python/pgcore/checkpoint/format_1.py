@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgcore._spaces import ActionCodec
 from pgcore.checkpoint.spaces import Arrays, build_space
+from pgcore.spaces import ActionCodec
 
 
 def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -19,9 +19,14 @@ def migrate_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def migrate(fields: dict[str, Any], arrays: Arrays) -> None:
     """Adds what format 1 derived by fixed rules, so that its policies act as they always did."""
-    fields["policy"]["masked"] = False
+    fields["policy"] |= {"masked": False, "state_std": False}
     if trainer := fields["trainer"]:
         trainer["settings"] = migrate_settings(trainer["settings"])
+        trainer["functions"] = (
+            {"advantage_fn": "of its user"} if trainer.pop("advantage_fn") else {}
+        )
+        trainer["shared_trunk"] = False
+        trainer["env"]["stock"] = trainer["env"]["native"] or None
     actions = ActionCodec(build_space(fields["policy"]["action_space"], "action_space", arrays))
     with np.errstate(all="ignore"):  # damaged values are refused when they are taken
         derived = _obs_scaling(arrays) | _action_scaling(actions)

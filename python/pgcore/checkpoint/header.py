@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pgcore.config import Activation, Fraction, NonNegative, Widths
+from pgcore.config.base import Activation, Fraction, NonNegative, Widths
 
 FORMAT = "pgcore"
 VERSION = 2
@@ -24,6 +24,7 @@ class PolicyRecord(Record):
     hidden: Widths
     activation: Activation
     score_actions: bool
+    state_std: bool
     masked: bool
     seed: Seed
     draws: Counter
@@ -33,6 +34,8 @@ class EnvRecord(Record):
     name: Name
     id: Name | None
     native: bool
+    stock: bool | None
+    """Whether the id meant what it does in Gymnasium or pgcore, if that is known."""
     kwargs: dict[str, Any]
     unsaved_kwargs: list[Name]
 
@@ -54,8 +57,9 @@ class TrainerRecord(Record):
     settings: dict[str, Any]
     seed: Seed
     env: EnvRecord
-    advantage_fn: bool
+    functions: dict[Literal["advantage_fn", "loss_fn"], Name]
     critics: dict[Literal["critic", "q_critic"], Widths]
+    shared_trunk: bool
     progress: Progress
 
 

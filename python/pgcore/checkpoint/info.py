@@ -4,16 +4,16 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
 
-from pgcore._files import PathLike
+from pgcore._base.files import PathLike
 from pgcore.checkpoint.archive import Archive, CheckpointError, blaming
 from pgcore.checkpoint.header import TrainerRecord
-from pgcore.config import Config
-from pgcore.envs import LIBRARY_SUFFIXES, NATIVE_ENVS, EnvLike, is_built_in
+from pgcore.config import FUNCTIONS, Config
+from pgcore.env_ids import BUILT_IN, is_stock, names_code
 from pgcore.presets import config_class
 
 ARRAY_SETTINGS = ("init_probs", "init_mean", "init_weights", "action_scale")
@@ -36,10 +36,12 @@ class Info:
     """The environment's id, if it is safe to open by name."""
     withheld_kwargs: tuple[str, ...] = ()
     """The env_kwargs that `config` leaves out, because they could not be saved or trusted."""
+    functions: Mapping[str, str] = field(default_factory=dict)
+    """The names of the user's own functions, which `config` leaves out too."""
 
     def environment(
-        self, env: "EnvLike | None" = None, env_kwargs: Mapping[str, Any] | None = None
-    ) -> tuple[EnvLike, dict[str, Any]]:
+        self, env: Any = None, env_kwargs: Mapping[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
         """The run's environment and its arguments. What the caller gives overrides the file."""
         if env is None and self.env_id is None:
             origin = f"was trained on {self.env_name!r}" if self.env_name else "holds only a policy"
@@ -79,14 +81,12 @@ def _harmless(value: Any) -> bool:
 
 def _safe_id(record: TrainerRecord, config: Config) -> str | None:
     env_id = record.env.id
-    if env_id is None or ":" in env_id or env_id.endswith(LIBRARY_SUFFIXES):
+    if env_id is None or names_code(env_id):
         return None
-    if env_id in NATIVE_ENVS:
-        kwargs = dict.fromkeys([*record.env.kwargs, *record.env.unsaved_kwargs])
-        if record.env.native != is_built_in(env_id, kwargs):
-            return None  # the id means another environment here than it did there
-        if record.env.native:
-            return env_id
+    if record.env.stock not in (None, is_stock(env_id)):
+        return None  # the id means another environment here than it did there
+    if record.env.native:
+        return env_id if env_id in BUILT_IN else None
     most = MAX_PROCESSES if config.async_envs else MAX_PYTHON_ENVS
     known = env_id in gymnasium.registry
     return env_id if known and getattr(config, "num_envs", 1) <= most else None
@@ -102,6 +102,8 @@ def summarize(archive: Archive) -> Info:
         settings = record.settings | {
             name: None if array is None else array.tolist() for name, array in long.items()
         }
+        if named := settings.keys() & FUNCTIONS:
+            raise ValueError(f"its settings name code, as {named.pop()}")
         config = config_class(record.algo)(**settings, env_kwargs=kwargs)
         config = config.suggesting(settings)
     return Info(
@@ -111,6 +113,7 @@ def summarize(archive: Archive) -> Info:
         config=config,
         env_name=record.env.name,
         env_id=_safe_id(record, config),
+        functions={str(name): label for name, label in record.functions.items()},
         withheld_kwargs=(*record.env.unsaved_kwargs, *sorted(record.env.kwargs.keys() - kwargs)),
     )
 

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from pgcore._checks import whole_number
-from pgcore._spaces import MAX_WIDTH
+from pgcore._base.checks import whole_number
+from pgcore.spaces import MAX_WIDTH
 
 Arrays = dict[str, NDArray[Any]]
 

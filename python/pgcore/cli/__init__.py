@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from pgcore._checks import did_you_mean
+from pgcore._base.checks import did_you_mean
 from pgcore.cli.errors import UsageError, report, show_warning
 
 COMMANDS = {
@@ -22,7 +22,7 @@ COMMANDS = {
     "export": "write a saved policy as ONNX or as a C header",
     "envs": "list the built-in environments and the presets",
 }
-_MODULE_ID = re.compile(r"(--env=)?[\w.]+:\w\S*")
+_MODULE_ID = re.compile(r"(\S*[=,])?[\w.]+:\w\S*")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

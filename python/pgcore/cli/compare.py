@@ -4,19 +4,22 @@ import argparse
 import importlib.util
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from pgcore import _mpi, runs
+from pgcore._base import mpi
+from pgcore.analysis.comparison import compare
+from pgcore.analysis.comparison.folder import MANIFEST, Folder
+from pgcore.analysis.comparison.plotting import check_plot
 from pgcore.cli.errors import UsageError
 from pgcore.cli.flags import SETTING_TYPES, Parser, add_settings, given_settings, parse_setting
 from pgcore.cli.plot import add_plot_flags
-from pgcore.comparison import compare
-from pgcore.comparison.folder import MANIFEST, Folder
-from pgcore.comparison.plotting import check_plot
-from pgcore.config import setting_hint
+from pgcore.config import FUNCTIONS, setting_hint
+from pgcore.env_ids import names_code
+from pgcore.training import runs
 
 _OPTIONS = ("seeds", "target", "eval_episodes", "eval_deterministic", "preset")
 _KINDS = {
@@ -68,7 +71,24 @@ def _read_study(path: str) -> dict[str, Any]:
         if key in _KINDS and type(value) not in _KINDS[key]:
             kinds = " or ".join(kind.__name__ for kind in _KINDS[key])
             raise ValueError(f"{path}: {key} must be of type {kinds}, not {value!r:.80}")
-    return {key: _cleared(key, value) for key, value in study.items()}
+    study = {key: _cleared(key, value) for key, value in study.items()}
+    if name := next(_functions_in(study), None):
+        raise UsageError(
+            f"{path} has a {name}, and pgcore runs no code that a file names: give it on the "
+            f"command line, as in --grid {name}=none,module:function"
+        )
+    return study
+
+
+def _functions_in(value: Any) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _functions_in(item)
+    for name, item in value.items() if isinstance(value, dict) else ():
+        if name in FUNCTIONS and item is not None:
+            yield name
+        if name != "env_kwargs":
+            yield from _functions_in(item)
 
 
 def _cleared(name: str, value: Any) -> Any:
@@ -110,7 +130,7 @@ def _arguments(args: argparse.Namespace) -> dict[str, Any]:
     for env in in_file if envs is in_file else ():
         if not isinstance(env, str):
             raise ValueError(f"{files[0]}: an environment must be an id in quotes, not {env!r:.80}")
-        if runs.names_code(env):
+        if names_code(env):
             raise UsageError(
                 f"{files[0]} is for {env!r}, and pgcore runs no code that a file names: give the "
                 "environments again, on the command line"
@@ -151,7 +171,7 @@ def main(argv: list[str]) -> int:
             print(f"To resume, repeat the command with --out {folder.path}", file=sys.stderr)
         raise
     out = folder.path
-    if _mpi.launcher_rank() > 0:
+    if mpi.launcher_rank() > 0:
         return 0
     console = Console()
     if console.is_terminal:

@@ -7,7 +7,7 @@ import gymnasium
 import tomli_w
 from gymnasium import spaces
 
-from pgcore._checks import did_you_mean
+from pgcore._base.checks import did_you_mean
 from pgcore.cli.errors import UsageError
 from pgcore.cli.flags import Parser
 from pgcore.envs import NATIVE_ENVS, resolve

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 from pydantic import ValidationError
 
-from pgcore import _core
-from pgcore._checks import did_you_mean
+from pgcore._base import core
+from pgcore._base.checks import did_you_mean
 
 
 class UsageError(ValueError):
@@ -23,8 +23,8 @@ _BAD_INPUT = (
     MemoryError,
     OverflowError,
     ImportError,
-    _core.NumericalError,
-    _core.EnvFailure,
+    core.NumericalError,
+    core.EnvFailure,
     gymnasium.error.Error,
 )
 _OUR_PACKAGES = sys.stdlib_module_names | {
@@ -35,7 +35,7 @@ _OUR_PACKAGES = sys.stdlib_module_names | {
 
 def report(error: Exception) -> int:
     """Prints the error and returns the exit status: 2 for a wrong flag or setting, else 1."""
-    if isinstance(error.__cause__, _core.EnvFailure) and not os.environ.get("PGCORE_TRACEBACK"):
+    if isinstance(error.__cause__, core.EnvFailure) and not os.environ.get("PGCORE_TRACEBACK"):
         error = error.__cause__  # a worker's exception, in one line
     expected = isinstance(error, _BAD_INPUT) and not _from_user_code(error)
     if not expected or os.environ.get("PGCORE_TRACEBACK"):
@@ -50,7 +50,7 @@ def describe(error: BaseException) -> str:
         return "; ".join(map(_describe_setting, error.errors()))
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, MemoryError) and not isinstance(error, _core.TooLarge):
+    if isinstance(error, MemoryError) and not isinstance(error, core.TooLarge):
         return f"out of memory ({error})"
     return str(error) or type(error).__name__
 

@@ -5,14 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from pgcore import exact, runs
+from pgcore.analysis import exact
 from pgcore.checkpoint import Info
 from pgcore.cli import flags
 from pgcore.cli.saved import add_saved_policy
 from pgcore.cli.scores import score_line
 from pgcore.config import Objective
-from pgcore.evaluation import evaluate, reported_objective
-from pgcore.policy import Policy
+from pgcore.model.policy import Policy
+from pgcore.sampling.evaluation import evaluate, reported_objective
+from pgcore.training import runs
 
 
 def main(argv: list[str]) -> None:

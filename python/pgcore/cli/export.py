@@ -1,9 +1,9 @@
 """`pgcore export`: a saved policy as ONNX or C."""
 
-from pgcore import runs
 from pgcore.cli.flags import Parser
 from pgcore.cli.saved import add_saved_policy
-from pgcore.policy import Policy
+from pgcore.model.policy import Policy
+from pgcore.training import runs
 
 
 def main(argv: list[str]) -> None:

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from pgcore._checks import did_you_mean
+from pgcore._base.checks import did_you_mean
 from pgcore.cli.errors import UsageError
 from pgcore.config import ALGORITHMS, FOREIGN_NAMES, Config
 
@@ -65,7 +65,7 @@ def add_settings(parser: Parser, names: Iterable[str] = SETTING_TYPES) -> None:
 
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """The settings that were given as flags: a layer for `presets.make_config`."""
+    """The settings that were given as flags: a layer for `presets.resolve_config`."""
     given = vars(args).items()
     return {name: parse_setting(name, text) for name, text in given if name in SETTING_TYPES}
 
@@ -105,7 +105,7 @@ def parse_value(text: str) -> Any:
 
 def settings_help(config: Config) -> str:
     """Each setting of one algorithm, with its value in `config` and its docstring."""
-    docs = _attribute_docs(type(config))
+    docs = attribute_docs(type(config))
     lines = [f"settings of {config.algo} (--algo NAME --help lists another's):"]
     for name, field in type(config).model_fields.items():
         flag, value = flag_of(name), getattr(config, name)
@@ -132,7 +132,7 @@ def _is_list(name: str) -> bool:
     return holds_tuple(SETTING_TYPES.get(name))
 
 
-def _attribute_docs(cls: type[Config]) -> dict[str, str]:
+def attribute_docs(cls: type[Config]) -> dict[str, str]:
     docs = {}
     for base in reversed([base for base in cls.__mro__ if issubclass(base, Config)]):
         [definition] = ast.parse(inspect.getsource(base)).body

@@ -10,13 +10,14 @@ from typing import Any
 
 import gymnasium
 
-from pgcore._extras import require
-from pgcore._files import atomic_write
-from pgcore.envs import LIBRARY_SUFFIXES, is_built_in
-from pgcore.envs.generators import Generators
-from pgcore.envs.gym import gymnasium_source
-from pgcore.envs.masks import current_mask
-from pgcore.policy import Policy
+from pgcore._base.extras import require
+from pgcore._base.files import atomic_write
+from pgcore.env_ids import LIBRARY_SUFFIXES
+from pgcore.envs import is_built_in
+from pgcore.envs.gym.generators import Generators
+from pgcore.envs.gym.masks import current_mask
+from pgcore.envs.gym.source import id_source
+from pgcore.model.policy import Policy
 
 MAX_FRAMES = 1000
 _MAX_FPS = 50  # viewers slow a faster GIF down
@@ -44,7 +45,7 @@ def record(
         os.environ.setdefault(name, value)
     image = require("PIL.Image", extra="gif")
     require("pygame", extra="gif")
-    source = gymnasium_source(env_id, {**env_kwargs, "render_mode": "rgb_array"}, async_envs=False)
+    source = id_source(env_id, {**env_kwargs, "render_mode": "rgb_array"}, async_envs=False)
     envs: Any = source.vectorize(1, seed, max_episode_steps)
     with closing(envs), Generators(seed):
         (env,) = envs.envs

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pgcore import checkpoint, presets, runs
+from pgcore import presets
+from pgcore.analysis.measure import Measurement, measure_estimator, require_no_update_settings
 from pgcore.cli import flags
 from pgcore.cli.errors import UsageError
-from pgcore.measure import Measurement, measure_estimator, require_no_update_settings
+from pgcore.training import runs
 
 DESCRIPTION = """Draws independent gradient estimates at a fixed policy, and prints their variance
 and, on a tabular problem, their bias. The settings choose the estimator, as for `pgcore train`."""
@@ -40,17 +41,16 @@ def main(argv: list[str]) -> None:
     preset_env = None if args.no_preset else args.env
     if args.help:
         print(parser.format_help())
-        print(flags.settings_help(presets.make_config(preset_env, args.algo)))
+        print(flags.settings_help(presets.resolve_config(preset_env, args.algo)))
         return
     if args.env is None:
         raise UsageError("name an environment, before any flags: pgcore measure ShortCorridor-v0")
     policy = runs.saved_file(args.policy) if args.policy else None
-    inherited = checkpoint.Start(policy).settings(args.algo) if policy else {}
     given = flags.given_settings(args)
     require_no_update_settings(given)
     result = measure_estimator(
         args.env,
-        config=presets.make_config(preset_env, args.algo, inherited, given),
+        config=presets.resolve_config(preset_env, args.algo, given),
         policy=policy,
         values="exact" if args.exact_values else None,
         estimates=args.estimates,

@@ -6,11 +6,11 @@ from pathlib import Path
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pgcore import runs
-from pgcore._extras import require
-from pgcore._files import atomic_write
+from pgcore._base.extras import require
+from pgcore._base.files import atomic_write
 from pgcore.cli import flags
 from pgcore.cli.errors import UsageError, describe
+from pgcore.training import runs
 
 
 class Options(BaseModel):

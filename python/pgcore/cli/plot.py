@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from pgcore.analysis.comparison.plotting import X_LABELS, check_plot, plot_curves
+from pgcore.analysis.comparison.saved import read_curves
+from pgcore.analysis.comparison.statistics import STATISTICS
 from pgcore.cli.flags import Parser
-from pgcore.comparison.plotting import X_LABELS, check_plot, plot_curves
-from pgcore.comparison.saved import read_curves
-from pgcore.comparison.statistics import STATISTICS
 
 
 def add_plot_flags(parser: Parser) -> None:

@@ -1,7 +1,7 @@
 """How an evaluation is sized and printed."""
 
 from pgcore.envs.source import Source
-from pgcore.evaluation import Evaluation
+from pgcore.sampling.evaluation import Evaluation
 
 
 def default_episodes(source: Source) -> int:

@@ -8,13 +8,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from pgcore import _mpi, checkpoint, presets, runs
+from pgcore import checkpoint, presets
+from pgcore._base import mpi
 from pgcore.cli import flags, options
 from pgcore.cli.errors import UsageError, report
 from pgcore.cli.signals import StopSignals
 from pgcore.cli.training import train_run
-from pgcore.config import ALGORITHMS, Config
-from pgcore.trainer import Trainer
+from pgcore.config import ALGORITHMS, FUNCTIONS, Config
+from pgcore.env_ids import names_code
+from pgcore.training import runs
+from pgcore.training.trainer import Trainer
 
 DESCRIPTION = """Trains a policy, writes a run folder and prints the evaluated return.
 Settings come from the algorithm's defaults, then the preset, then --config, then flags."""
@@ -50,13 +53,13 @@ def main(argv: list[str]) -> int:
     if args.help:
         preset_env = None if args.no_preset else args.env
         print(parser.format_help())
-        print(flags.settings_help(presets.make_config(preset_env, args.algo)))
+        print(flags.settings_help(presets.resolve_config(preset_env, args.algo)))
         return 0
     if not args.mpi:
-        if _mpi.launched():
+        if mpi.launched():
             warnings.warn("without --mpi, each rank trains a policy of its own", stacklevel=1)
         return _train(args, None)
-    with _mpi.world() as comm:
+    with mpi.world() as comm:
         try:
             return _train(args, comm)
         except KeyboardInterrupt:
@@ -94,6 +97,12 @@ def _recipe(args: argparse.Namespace) -> tuple[runs.Recipe, list[dict[str, Any]]
     given = flags.given_settings(args)
     if "env_kwargs" in given and isinstance(recipe.settings.get("env_kwargs"), dict):
         given["env_kwargs"] = recipe.settings["env_kwargs"] | given["env_kwargs"]
+    for name in FUNCTIONS:
+        if (named := recipe.settings.pop(name, None)) and name not in given:
+            raise UsageError(
+                f"{args.config} has the {name} {named!r}, and pgcore runs no code that a file "
+                f"names: give it again, with {flags.flag_of(name)}"
+            )
     return recipe, [recipe.settings, given]
 
 
@@ -101,7 +110,7 @@ def _start(args: argparse.Namespace, comm: Any) -> tuple[Trainer, bool]:
     """A new trainer, and whether it took a preset."""
     recipe, layers = _recipe(args)
     env, algo = args.env or recipe.env, args.algo or recipe.algo
-    if env and not args.env and runs.names_code(env):
+    if env and not args.env and names_code(env):
         raise UsageError(
             f"{args.config} is for {env!r}, and pgcore runs no code that a file names: give the "
             "environment again, with --env"
@@ -111,12 +120,10 @@ def _start(args: argparse.Namespace, comm: Any) -> tuple[Trainer, bool]:
             f"{args.config} is of a run that began from a saved policy, which may have changed "
             f"since: give that again, with --init {shlex.quote(recipe.init)}"
         )
-    start = None
-    if args.init:
-        path = runs.saved_file(args.init)
-        start = checkpoint.Start(path)
-        inherited = start.settings(algo)
-        info = runs.read_info(path)
+    init = runs.saved_file(args.init) if args.init else None
+    if init:
+        inherited: dict[str, Any] = {}
+        info = runs.read_info(init)
         if info.config is not None and (not env or env == info.env_id):  # the run's own task
             inherited |= info.config.model_dump(include={"max_episode_steps"}, exclude_none=True)
         if not env or env == info.env_id:
@@ -126,13 +133,14 @@ def _start(args: argparse.Namespace, comm: Any) -> tuple[Trainer, bool]:
     if not env:
         raise UsageError("name an environment, before any flags: pgcore train CartPole-v1")
     preset_env = env if recipe.preset and not args.no_preset else None
-    config = presets.make_config(preset_env, algo, *layers)
+    config = presets.resolve_config(preset_env, algo, *layers)
     if recipe.format:  # a flag may leave some of a run's settings with no effect
         config = config.suggesting(recipe.settings.keys() - layers[-1].keys())
     seed = (recipe.seed or 0) if args.seed is None else args.seed
-    trainer = Trainer(env, config, seed=seed, threads=args.threads, init=start, comm=comm)
-    if recipe.format == 2:  # but one that had none in the file itself was added by hand
-        presets.make_config(None, recipe.algo, recipe.settings).fitted(trainer.source.situation)
+    trainer = Trainer(env, config, seed=seed, threads=args.threads, init=init, comm=comm)
+    if recipe.format == 2 and not layers[-1].keys() & FUNCTIONS:
+        # But one that had none in the file itself was added by hand.
+        presets.resolve_config(None, recipe.algo, recipe.settings).fitted(trainer.source.situation)
     return trainer, bool(presets.preset_for(preset_env, config.algo))
 
 
@@ -144,7 +152,12 @@ def _resume(args: argparse.Namespace, comm: Any) -> Trainer:
     path = runs.saved_file(args.resume)
     config = _resumed_config(args, checkpoint.read_info(path))
     trainer = Trainer.load(
-        path, env=args.env, env_kwargs=config.env_kwargs, threads=args.threads, comm=comm
+        path,
+        env=args.env,
+        env_kwargs=config.env_kwargs,
+        threads=args.threads,
+        comm=comm,
+        **{name: getattr(config, name, None) for name in FUNCTIONS},
     )
     trainer.config = trainer.config.replace(steps=config.steps)
     return trainer
@@ -172,7 +185,7 @@ def _resumed_config(args: argparse.Namespace, info: checkpoint.Info) -> Config:
     if config.steps != saved.steps and config.steps < info.steps:
         raise UsageError(f"--steps counts from the run's start, and it has {info.steps:,} already")
     for name, value in config:
-        if name not in ("steps", "env_kwargs"):
+        if name not in ("steps", "env_kwargs", *info.functions):
             keep(name, value, getattr(saved, name))
     for name in config.env_kwargs.keys() - info.withheld_kwargs:
         keep(f"env_kwargs.{name}", config.env_kwargs[name], saved.env_kwargs.get(name))

@@ -6,15 +6,18 @@ import sys
 import time
 from contextlib import ExitStack
 
-from pgcore import callbacks, runs
 from pgcore.cli.errors import describe
+from pgcore.cli.flags import flag_of
 from pgcore.cli.options import Options, remember
 from pgcore.cli.scores import default_episodes, score_line
 from pgcore.cli.signals import StopSignals
-from pgcore.evaluation import reported_objective
-from pgcore.methods.base import Metrics
-from pgcore.metrics_log import CsvLog
-from pgcore.trainer import Callback, Trainer
+from pgcore.config import FUNCTIONS
+from pgcore.env_ids import names_code
+from pgcore.sampling.evaluation import reported_objective
+from pgcore.training import callbacks, runs
+from pgcore.training.methods.base import Metrics
+from pgcore.training.metrics_log import CsvLog
+from pgcore.training.trainer import Callback, Trainer
 
 _DEFAULT_EVALUATIONS = 20
 
@@ -130,7 +133,9 @@ def _save_after_failure(run: runs.Run) -> None:
 
 def _how_to_resume(run: runs.Run) -> str:
     words = ["pgcore", "train", "--resume", str(run.folder)]
-    words += ["--env", run.env] * runs.names_code(run.env)
+    words += ["--env", run.env] * names_code(run.env)
+    for name, label in run.trainer.config.as_saved().items():
+        words += [flag_of(name), label] if name in FUNCTIONS and label else []
     words += ["--mpi"] * (run.trainer.ranks.size > 1)
     return f"pgcore: saved at {run.trainer.steps:,} steps; go on with: {shlex.join(words)}"
 

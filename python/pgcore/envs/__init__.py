@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import gymnasium
 
-from pgcore.envs.classic import CLASSIC_CONTROL
-from pgcore.envs.registry import is_stock
-from pgcore.envs.source import Source
-from pgcore.envs.toy import TOY_ENVS
+from pgcore.env_ids import BUILT_IN, LIBRARY_SUFFIXES, is_stock
+from pgcore.envs.builtin.classic import CLASSIC_CONTROL
+from pgcore.envs.builtin.toy import TOY_ENVS
+from pgcore.envs.source import PythonSource, Source
 from pgcore.envs.vector import NativeVectorEnv, VectorSource
 
 EnvLike: TypeAlias = (
@@ -19,8 +19,8 @@ EnvLike: TypeAlias = (
     " | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[..., gymnasium.Env[Any, Any]]"
 )
 
-NATIVE_ENVS: dict[str, Callable[..., Source]] = {**CLASSIC_CONTROL, **TOY_ENVS}
-LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
+_MAKERS: dict[str, Callable[..., Source]] = {**CLASSIC_CONTROL, **TOY_ENVS}
+NATIVE_ENVS = {env_id: _MAKERS[env_id] for env_id in BUILT_IN}
 
 
 def is_built_in(env: object, env_kwargs: Mapping[str, Any] | None = None) -> bool:
@@ -38,20 +38,18 @@ def resolve(
 ) -> Source:
     kwargs = dict(env_kwargs or {})
     if isinstance(env, str) and is_built_in(env, kwargs):
-        source = NATIVE_ENVS[env](**kwargs)
-        source.env_id = env
-        return source
+        return NATIVE_ENVS[env](**kwargs)
     if isinstance(env, os.PathLike) or (isinstance(env, str) and env.endswith(LIBRARY_SUFFIXES)):
-        from pgcore.compiled import load_library
+        from pgcore.envs.compiled import load_library
 
         return load_library(env, **kwargs)
     if isinstance(env, Source | NativeVectorEnv):
         if kwargs:
             raise ValueError("env_kwargs are for an id or a factory, not for an environment object")
         return env if isinstance(env, Source) else VectorSource(env)
-    from pgcore.envs.gym import gymnasium_source
+    from pgcore.envs.gym.source import gymnasium_source
 
-    return gymnasium_source(env, kwargs, async_envs, native_ids=NATIVE_ENVS)
+    return gymnasium_source(env, kwargs, async_envs)
 
 
 @contextmanager
@@ -80,4 +78,7 @@ def make_vec(
     `seed` seeds the first reset that has no seed of its own.
     """
     source = resolve(env, env_kwargs)
-    return source.vectorize(source.count(num_envs, 1), seed, max_episode_steps)
+    count = source.count(num_envs, 1)
+    if isinstance(source, PythonSource):
+        return source.vectorize(count, seed, max_episode_steps)
+    return NativeVectorEnv(source, count, seed, max_episode_steps)

@@ -9,11 +9,11 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from pgcore import _core
-from pgcore._attributes import fixed
-from pgcore._checks import whole_number
-from pgcore._spaces import Codec
+from pgcore._base import core
+from pgcore._base.attributes import fixed
+from pgcore._base.checks import whole_number
 from pgcore.config import Situation
+from pgcore.spaces import Codec
 
 EPISODE_CAP = 10_000
 _OWN_LIMIT_MARGIN = 10  # wrappers may take several steps for each one that a limit counts
@@ -25,8 +25,6 @@ class Source(ABC):
 
     native = True
     """Whether it runs in the core, on all threads, with state that a checkpoint can hold."""
-    env_id: str | None = None
-    """The id that names it, if one does."""
     fixed_num_envs: int | None = None
     """Set where the user's own objects are the environments."""
     own_limit: int | None = None
@@ -52,21 +50,18 @@ class Source(ABC):
         return Situation(bool(self.codec.actions.low), self.codec.obs.dense > 0, self.native)
 
     @property
+    def original(self) -> "Source":
+        """The source that defines the task."""
+        return self
+
+    @property
     def params(self) -> NDArray[np.float64] | None:
         """A live view of a compiled environment's parameters."""
         return None
 
     @abstractmethod
-    def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
+    def open(self, num_envs: int, block_size: int = 0) -> core.Env:
         """New environments. A native source cuts them into blocks of `block_size`, if not 0."""
-
-    def vectorize(
-        self, num_envs: int, seed: int | None, max_episode_steps: int | None
-    ) -> VectorEnv[Any, Any, Any]:
-        """What `make_vec` returns."""
-        from pgcore.envs.vector import NativeVectorEnv
-
-        return NativeVectorEnv(self, num_envs, seed, max_episode_steps)
 
     def close(self) -> None:  # noqa: B027
         """Releases what `open` made. The user's own objects stay open."""
@@ -82,6 +77,16 @@ class Source(ABC):
                 "factory (a function that makes one environment) or an id to choose the number"
             )
         return whole_number("num_envs", num_envs, 1, 2**24)
+
+
+class PythonSource(Source):
+    native = False
+
+    @abstractmethod
+    def vectorize(
+        self, num_envs: int, seed: int | None, max_episode_steps: int | None
+    ) -> VectorEnv[Any, Any, Any]:
+        """What `make_vec` returns."""
 
 
 class TimeLimit:
@@ -104,7 +109,7 @@ class TimeLimit:
         self._must_warn = whole_episodes and not limit
         self.steps = limit or (cap if whole_episodes else 0)
 
-    def report(self, tally: _core.Tally) -> None:
+    def report(self, tally: core.Tally) -> None:
         if self._must_warn and tally.longest >= self.steps:
             self._must_warn = False
             warnings.warn(

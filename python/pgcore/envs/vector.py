@@ -8,11 +8,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from pgcore import _core
-from pgcore._attributes import fixed, snapshot
-from pgcore._checks import check_seed, finite_floats
-from pgcore._spaces import Rows
+from pgcore._base import core
+from pgcore._base.attributes import fixed, snapshot
+from pgcore._base.checks import check_seed, finite_floats
 from pgcore.envs.source import Source, TimeLimit
+from pgcore.spaces import Rows
 
 
 @fixed("source", "num_envs", "time_limit", advice="make another")
@@ -26,7 +26,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         self.num_envs = num_envs
         self.time_limit = TimeLimit(source, max_episode_steps, whole_episodes=False).steps
         self.native = source.open(num_envs)
-        self.collector = _core.Collector(self.native)
+        self.collector = core.Collector(self.native)
         self.collector.seed(check_seed(seed), 0)
         self.autoreset_mode = AutoresetMode.NEXT_STEP
         self.metadata = {"autoreset_mode": self.autoreset_mode}
@@ -34,7 +34,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = source.action_space
         self.observation_space = batch_space(source.observation_space, num_envs)
         self.action_space = batch_space(source.action_space, num_envs)
-        self._stepper = _core.Stepper(self.native)
+        self._stepper = core.Stepper(self.native)
         self._codec = source.codec
         self._plain = len(source.observation_space.shape or ()) == 1 and source.codec.obs.flat
         self._masked = self.native.masked
@@ -92,9 +92,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             raise
         # The reset that follows an ending would undo the change, so a new episode begins here.
         changed = (self.state != before).any(axis=1, keepdims=True)
-        active, age = self._stepper.get_state()["active"], self.native.get_state()["age"]
-        self._stepper.set_state({"active": active | changed})
-        self.native.set_state({"age": age * active})
+        self._stepper.set_state({"active": self._stepper.get_state()["active"] | changed})
         self._state_assigned = True
         self._obs_stale |= self.source.params is not None and bool(changed.any())
 
@@ -108,7 +106,6 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             )
         if self._state_assigned:
             zeros = np.zeros((self.num_envs, 1))
-            self.native.set_state({"age": zeros})
             self.collector.set_state({"age": zeros, "return": zeros, "must_restart": np.zeros(1)})
         self._needs_reset, self._state_assigned = True, False
 
@@ -120,14 +117,17 @@ class VectorSource(Source):
     """New environments like those of a NativeVectorEnv, which is left as it is."""
 
     def __init__(self, envs: NativeVectorEnv) -> None:
-        self.inner = inner = envs.source
+        self._inner = inner = envs.source
         super().__init__(inner.name, inner.observation_space, inner.action_space, envs.time_limit)
-        self.env_id = inner.env_id
         self.fixed_num_envs = envs.num_envs
 
     @property
-    def params(self) -> NDArray[np.float64] | None:
-        return self.inner.params
+    def original(self) -> Source:
+        return self._inner.original
 
-    def open(self, num_envs: int, block_size: int = 0) -> _core.Env:
-        return self.inner.open(num_envs, block_size)
+    @property
+    def params(self) -> NDArray[np.float64] | None:
+        return self._inner.params
+
+    def open(self, num_envs: int, block_size: int = 0) -> core.Env:
+        return self._inner.open(num_envs, block_size)

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pgcore._checks import did_you_mean
+from pgcore._base.checks import did_you_mean
 from pgcore.config import ALGORITHMS, Config
-from pgcore.envs.registry import is_stock
+from pgcore.env_ids import is_stock
 
 DEFAULT_ALGORITHM = "ppo"
 
@@ -42,11 +42,34 @@ def config_class(algo: str) -> type[Config]:
     raise ValueError(f"unknown algorithm {algo!r}{hint}")
 
 
-def make_config(env_id: str | None, algo: str | None, *layers: Mapping[str, Any]) -> Config:
-    """The class defaults, then the preset for `env_id` if there is one, then each layer."""
-    cls = config_class(algo or DEFAULT_ALGORITHM)
-    preset = preset_for(env_id, cls.algo)
-    settings: dict[str, Any] = {}
-    for layer in (preset, *layers):
+def require_config(config: object) -> None:
+    if not isinstance(config, Config) or not hasattr(config, "algo"):
+        raise TypeError(f"config must be an object such as pgcore.PPO(), not {config!r}")
+
+
+def resolve_config(
+    env: object, algo: str | Config | None, *layers: Mapping[str, Any], config: Config | None = None
+) -> Config:
+    """The one place where settings are resolved. Each layer overrides what comes before it.
+
+    They start from a config object, in either argument. Without one, they start from the defaults
+    of `algo`, and then its preset if `env` is an id that has one.
+    """
+    if isinstance(algo, Config):
+        if config is not None:
+            raise TypeError("there are two configs: give one, as algo or as config")
+        algo, config = None, algo
+    if config is None:
+        cls = config_class(algo or DEFAULT_ALGORITHM)
+        below = preset_for(env if isinstance(env, str) else None, cls.algo)
+        settings, suggested = cls.with_implied(below), set(below)
+    else:
+        require_config(config)
+        cls = type(config)
+        if algo is not None and config_class(algo).algo != cls.algo:
+            raise ValueError(f"algo is {algo!r}, but the config is for {cls.algo!r}")
+        settings = {name: getattr(config, name) for name in config.model_fields_set}
+        suggested = config.model_fields_set - config.stated
+    for layer in layers:
         settings |= cls.with_implied(layer)
-    return cls(**settings).suggesting(set(preset).difference(*layers))
+    return cls(**settings).suggesting(suggested.difference(*layers))

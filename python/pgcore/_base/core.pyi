@@ -1,0 +1,259 @@
+"""The extension. Observations and actions are rows of float32: see cpp/base/spaces.h."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_Floats = NDArray[np.float32]
+_Doubles = NDArray[np.float64]
+_Flags = NDArray[np.bool_]
+
+BUILD: str
+ENV_VERSION: int
+TERMINATED: int
+TRUNCATED: int
+DONE: int
+SKIPPED: int
+TILE: int
+OBS_CLIP: float
+
+class NumericalError(FloatingPointError): ...
+class TooLarge(MemoryError): ...
+class NoThreads(OSError): ...
+class EnvFailure(RuntimeError): ...
+
+def set_memory_limit(size: int, /) -> None: ...
+def require_room(size: float, /) -> None: ...
+def memory_in_use() -> int: ...
+
+class _Stateful:
+    def get_state(self) -> dict[str, NDArray[Any]]: ...
+    def set_state(self, arrays: Mapping[str, Any], /) -> None: ...
+
+class Context:
+    threads: int
+    shared_tasks: int
+    def __init__(
+        self, *, threads: int, all_reduce: Callable[[NDArray[Any], bool], None] | None = None
+    ) -> None: ...
+
+class Spaces:
+    def __init__(
+        self,
+        *,
+        dense: int,
+        tables: Sequence[int],
+        categories: Sequence[int],
+        low: Sequence[float],
+        high: Sequence[float],
+        parts: Sequence[tuple[str, Sequence[int]]] = (),
+    ) -> None: ...
+    def fits(self, other: Spaces, /) -> bool: ...
+
+class LayerSpec:
+    def __init__(
+        self,
+        *,
+        kind: str,
+        network: str,
+        sources: Sequence[str],
+        target: str,
+        width: int,
+        activation: str = "identity",
+        bias: bool = False,
+        inner: Sequence[LayerSpec] = (),
+    ) -> None: ...
+
+class Model(_Stateful):
+    draws: int
+    def __init__(
+        self, context: Context, *, spaces: Spaces, layers: Sequence[LayerSpec], group_width: int
+    ) -> None: ...
+    def get_parameters(self, network: str, /) -> _Floats: ...
+    def set_parameters(self, network: str, values: ArrayLike, /) -> None: ...
+    def values(self, obs: ArrayLike, actions: ArrayLike | None, /) -> _Floats: ...
+    def act(self, obs: ArrayLike, seed: int | None, /) -> _Floats: ...
+    def probs(self, obs: ArrayLike, /) -> _Floats: ...
+    def log_prob(self, obs: ArrayLike, actions: ArrayLike, /) -> _Floats: ...
+    def entropy(self, obs: ArrayLike, /) -> _Floats: ...
+    def grad_log_prob(
+        self, obs: ArrayLike, actions: ArrayLike, weights: ArrayLike, /
+    ) -> _Floats: ...
+
+class Env(_Stateful):
+    num_envs: int
+    block_size: int
+    masked: bool
+
+def classic_control_env(*, num_envs: int, block_size: int, name: str) -> Env: ...
+def tabular_env(
+    *,
+    num_envs: int,
+    block_size: int,
+    name: str,
+    spaces: Spaces,
+    observations: ArrayLike,
+    row_ends: ArrayLike,
+    probabilities: ArrayLike,
+    next_states: ArrayLike,
+    rewards: ArrayLike,
+    terminal: ArrayLike,
+    reward_std: float,
+) -> Env: ...
+def contextual_bandit_env(
+    *,
+    num_envs: int,
+    block_size: int,
+    name: str,
+    arms: int,
+    weights: Sequence[float],
+    reward_std: float,
+) -> Env: ...
+def compiled_env(
+    *,
+    num_envs: int,
+    block_size: int,
+    name: str,
+    spaces: Spaces,
+    state_size: int,
+    reset: int,
+    step: int,
+    params: _Doubles,
+    masked: bool,
+) -> Env: ...
+def python_env(
+    *, num_envs: int, name: str, spaces: Spaces, masked: bool, can_pause: bool, adapter: object
+) -> Env: ...
+
+class Stepper(_Stateful):
+    def __init__(self, env: Env, /) -> None: ...
+    def reset(self) -> _Floats: ...
+    def observe(self) -> None: ...
+    def step(
+        self, actions: ArrayLike, time_limit: int, /
+    ) -> tuple[_Floats, _Doubles, _Flags, _Flags]: ...
+
+class Plan:
+    def __init__(
+        self,
+        *,
+        steps: int = 0,
+        episodes: int = 0,
+        per_block: bool = False,
+        min_steps: int = 0,
+        time_limit: int = 0,
+        deterministic: bool = False,
+        noise_correlation: float = 0,
+        discount: float = 1,
+        keep_steps: bool = True,
+        keep_log_probs: bool = True,
+        keep_final: int = ...,
+        keep_episodes: bool = False,
+    ) -> None: ...
+
+class Tally:
+    steps: int
+    episodes: int
+    terminations: int
+    return_sum: float
+    length_sum: float
+    longest: int
+
+class Collector(_Stateful):
+    steps_taken: int
+    masked: bool
+    def __init__(self, env: Env, /) -> None: ...
+    def seed(self, seed: int, first_index: int, /) -> None: ...
+    def reserve(self, steps: int, /) -> None: ...
+    def collect(self, model: Model, plan: Plan, /) -> Tally: ...
+    def score(self, model: Model, plan: Plan, members: ArrayLike, /) -> tuple[_Doubles, Tally]: ...
+    def batch(self) -> dict[str, NDArray[Any]]: ...
+    def write_column(self, name: str, values: ArrayLike, /) -> None: ...
+    def episodes(self) -> tuple[_Doubles, NDArray[np.int64]]: ...
+
+def returns(
+    rewards: ArrayLike,
+    flags: ArrayLike,
+    next_values: ArrayLike | None,
+    *,
+    gamma: float,
+    lam: float,
+    n_steps: int,
+) -> _Floats: ...
+
+class EstimatorSettings:
+    def __init__(
+        self,
+        *,
+        gamma: float = 1,
+        gae_lambda: float = 1,
+        n_steps: int = 0,
+        bootstrap: bool = False,
+        whole_return: bool = False,
+        baseline: str = "none",
+        discount_steps: bool = False,
+        differential: bool = False,
+        reward_rate_lr: float = 0,
+        objective_scale: float = 1,
+        scale_rewards: bool = False,
+        normalize: bool = False,
+    ) -> None: ...
+
+class Estimator(_Stateful):
+    explained_variance: float
+    reward_scale: float
+    reward_rate: float
+    def __init__(self, model: Model, collector: Collector, /) -> None: ...
+    def configure(self, settings: EstimatorSettings, /) -> None: ...
+    def estimate(self, learn: bool, /) -> None: ...
+    def weigh(self) -> None: ...
+    def observe(self) -> list[int]: ...
+
+class Loss:
+    uses_ratio: bool
+
+def score_loss(*, entropy_coef: float) -> Loss: ...
+def clipped_loss(*, clip: float, entropy_coef: float) -> Loss: ...
+def compiled_loss(
+    *, address: int, coefs: Sequence[float], uses_entropy: bool, uses_value: bool
+) -> Loss: ...
+
+class UpdateSettings:
+    def __init__(
+        self,
+        *,
+        epochs: int = 1,
+        critic_epochs: int = 1,
+        minibatch_size: int = 0,
+        value_coef: float = 0.5,
+        adam_epsilon: float = 1e-8,
+        max_grad_norm: float = 0,
+    ) -> None: ...
+
+class UpdateReport:
+    objective: float
+    entropy: float
+    kl: float
+    clip_fraction: float
+    grad_norm: float
+    value_loss: float
+
+class Learner(_Stateful):
+    entropy: float
+    def __init__(self, estimator: Estimator, *, adam: bool, seed: int) -> None: ...
+    def configure(self, settings: UpdateSettings, loss: Loss, /) -> None: ...
+    def update(self, *, lr: float, critic_lr: float) -> UpdateReport: ...
+    def gradient(self) -> _Floats: ...
+    def fisher_product(self, vector: ArrayLike, /) -> _Floats: ...
+    def try_step(self, candidate: ArrayLike, *, entropy_coef: float) -> tuple[float, float]: ...
+
+# For tests: see cpp/bindings/probes.cpp.
+def wrong_answers() -> list[str]: ...
+def product(a: ArrayLike, b: ArrayLike, *, by_column: bool = False) -> _Floats: ...
+def row_dots(left: ArrayLike, right: ArrayLike) -> _Floats: ...
+def run_tasks(
+    context: Context, *, count: int, cost: int, failing: int = ..., helpers: int = 0
+) -> tuple[list[int], list[int]]: ...
+def shuffled(count: int, seed: int, number: int, /) -> NDArray[np.uint32]: ...

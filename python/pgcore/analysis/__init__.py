@@ -1,0 +1,1 @@
+"""Exact answers, measurements of estimators, and comparisons over seeds."""

@@ -1,0 +1,1 @@
+"""The environments that run in the core."""

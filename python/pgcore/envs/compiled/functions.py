@@ -1,0 +1,123 @@
+"""Environments written as plain Python functions."""
+
+import dis
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from pgcore._base.checks import whole_number
+from pgcore._base.extras import require
+from pgcore.envs.compiled.source import MAX_SIZE, CompiledEnv, checked_params
+from pgcore.spaces import Codec
+
+Function = Callable[..., Any]
+
+_ARGUMENTS = {
+    "reset": ("state", "obs", "params", "rng"),
+    "step": ("state", "action", "obs", "params", "rng"),
+    "action_mask": ("state", "mask", "params"),
+}
+_OUTPUTS = ("state", "obs", "mask")
+
+
+def _assignments(function: Function) -> Iterator[tuple[str, bool]]:
+    """Each local name that is assigned to, and whether by an operator such as +=."""
+    for before, instruction in pairwise(dis.get_instructions(function)):
+        if instruction.opname.startswith(("STORE_FAST", "STORE_DEREF")):
+            # Python 3.13 fuses a store with the store or the load that follows it.
+            stored = instruction.argval
+            stored = stored if isinstance(stored, tuple) else (stored,)
+            in_place = before.opname == "BINARY_OP" and before.argrepr.endswith("=")
+            yield from zip(
+                stored[: instruction.opname.count("STORE")], (in_place, False), strict=False
+            )
+
+
+def plain_function(role: str, function: Function, expected: tuple[str, ...]) -> Function:
+    """The Python function behind `function`, if it can play this role."""
+    plain = getattr(function, "py_func", function)
+    wanted = f"{role} must be a plain function of ({', '.join(expected)})"
+    if not inspect.isfunction(plain):
+        raise TypeError(f"{wanted}, not {function!r}")
+    signature = inspect.signature(plain, follow_wrapped=False)
+    names = list(signature.parameters)
+    if len(names) != len(expected) or (set(names) == set(expected) and tuple(names) != expected):
+        raise TypeError(f"{wanted}, not of {signature}")
+    return plain
+
+
+def require_numba() -> None:
+    if require("numba", extra="numba").config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set, so Numba cannot compile anything")
+
+
+def _plain(role: str, function: Function) -> Function:
+    plain = plain_function(role, function, _ARGUMENTS[role])
+    assignments = set(_assignments(plain))
+    for name, meaning in zip(plain.__code__.co_varnames, _ARGUMENTS[role], strict=False):
+        if meaning == "params" and (name, True) in assignments:
+            raise TypeError(f"{role} changes `{name}` in place, but params are read-only")
+        if meaning in _OUTPUTS and (name, False) in assignments:
+            raise TypeError(
+                f"{role} has `{name} = ...`, which leaves pgcore's array as it was; write "
+                f"`{name}[:] = ...` or `{name}[i] = ...`, and give any other value its own name"
+            )
+    return plain
+
+
+def numba_env(
+    reset: Function,
+    step: Function,
+    *,
+    state_size: int,
+    observation_space: spaces.Space[Any],
+    action_space: spaces.Space[Any],
+    params: ArrayLike = (),
+    max_episode_steps: int | None = None,
+    action_mask: Function | None = None,
+    name: str | None = None,
+) -> CompiledEnv:
+    """Compiles the functions of one environment, and the helpers they call, with bounds checks.
+
+    `reset(state, obs, params, rng)` fills `state` and `obs`, which start as zeros.
+    `step(state, action, obs, params, rng)` updates both, and returns `(reward, terminated)` or
+    `(reward, terminated, truncated)`. `action_mask(state, mask, params)` sets to 0 the entries
+    of illegal actions. `rng` has `uniform`, `normal`, `integers` and `random`, as in NumPy.
+    """
+    state_size = whole_number("state_size", state_size, 0, MAX_SIZE)
+    params = checked_params(params)
+    if max_episode_steps is not None:
+        max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
+    codec = Codec(observation_space, action_space)
+    if isinstance(observation_space, spaces.Dict | spaces.Tuple):
+        raise TypeError(
+            f"a compiled environment writes one array, not a {type(observation_space).__name__}; "
+            "use Box, Discrete, MultiDiscrete or MultiBinary"
+        )
+    if action_mask is not None:
+        if not codec.actions.categories:
+            raise ValueError("only discrete actions can be masked")
+        _plain("action_mask", action_mask)
+    _plain("reset", reset)
+    default_name = f"{_plain('step', step).__module__} (Numba)"
+
+    require_numba()
+    from pgcore.envs.compiled.entry_points import compile_env
+    from pgcore.envs.compiled.snapshot import Reader
+
+    read = Reader().read
+    functions = read(reset), read(step), None if action_mask is None else read(action_mask)
+    return CompiledEnv(
+        name or default_name,
+        observation_space,
+        action_space,
+        max_episode_steps,
+        state_size=state_size,
+        params=params,
+        masked=action_mask is not None,
+        code=compile_env(*functions, (observation_space, action_space), state_size, params.shape),
+    )

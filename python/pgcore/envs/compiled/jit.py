@@ -1,0 +1,93 @@
+"""Compiles snapshots of the user's functions, and of all that they call, with bounds checks."""
+
+import builtins
+import sys
+from collections.abc import Iterator
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+from numba import types
+
+from pgcore.envs.compiled.snapshot import FunctionSnapshot, ModuleSnapshot
+
+# What compiled code calls to reach the generators behind np.random and random.
+_GLOBAL_GENERATORS = ("@numba_get_np_random_state", "@numba_get_py_random_state")
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self._copies: dict[FunctionSnapshot, Any] = {}
+
+    def jit(self, snapshot: FunctionSnapshot, **options: Any) -> Any:
+        """A lazy dispatcher, which only other compiled code may call."""
+        if snapshot in self._copies:
+            return self._copies[snapshot]
+        scope: dict[str, Any] = {"__builtins__": builtins}
+        if snapshot.module in sys.modules:  # Numba would import it
+            scope["__name__"] = snapshot.module
+        cells = tuple(CellType() for _ in snapshot.cells)
+        copy = FunctionType(snapshot.code, scope, snapshot.name, snapshot.defaults, cells)
+        copy.__kwdefaults__ = snapshot.keyword_defaults
+        # Recorded before its helpers are, which may call it in turn.
+        self._copies[snapshot] = numba.njit(
+            copy, boundscheck=True, no_cpython_wrapper=True, **options | snapshot.options
+        )
+        scope |= {name: self._translate(value) for name, value in snapshot.scope.items()}
+        for cell, value in zip(cells, snapshot.cells, strict=True):
+            cell.cell_contents = self._translate(value)
+        return self._copies[snapshot]
+
+    def types_used(self) -> Iterator[Any]:
+        """The type of every variable in what has been compiled."""
+        for copy in self._copies.values():
+            for compiled in copy.overloads.values():
+                yield from compiled.type_annotation.typemap.values()
+
+    def _helper(self, snapshot: FunctionSnapshot) -> Any:
+        is_new = snapshot not in self._copies
+        copy = self.jit(snapshot)
+        # Signatures that the user declared convert arguments and results.
+        if is_new and snapshot.signatures:
+            for signature in snapshot.signatures:
+                copy.compile(signature)
+            copy.disable_compile()
+        return copy
+
+    def _translate(self, value: Any) -> Any:
+        if isinstance(value, FunctionSnapshot):
+            return self._helper(value)
+        if isinstance(value, ModuleSnapshot):
+            module = ModuleType(value.name)
+            for name, attribute in value.attributes.items():
+                setattr(module, name, self._translate(attribute))
+            return module
+        return value
+
+
+def compile_for(
+    role: str, function: FunctionSnapshot, arguments: tuple[Any, ...], randomness: str
+) -> Any:
+    """The function compiled for exactly these types, to which a call then converts.
+
+    `randomness` tells its author where random numbers may come from.
+    """
+    compiler = Compiler()
+    try:
+        dispatcher = compiler.jit(function, forceinline=True)
+        dispatcher.compile(arguments)
+    except Exception as error:  # Numba raises many kinds besides its own
+        hint = ""
+        if "setitem(readonly" in str(error):
+            hint = "params, coefs, the action and global arrays are read-only. "
+        elif "NumPyRandomGenerator" in str(error):
+            hint = f"It has a generator of its own; {randomness}. "
+        raise TypeError(f"Numba cannot compile {role}. {hint}{error}") from None
+    dispatcher.disable_compile()
+    if any(name in dispatcher.inspect_llvm(arguments) for name in _GLOBAL_GENERATORS):
+        raise TypeError(
+            f"{role} uses np.random or random, which no seed of a run can reproduce; {randomness}"
+        )
+    if any(isinstance(kind, types.NumpyFlatType) for kind in compiler.types_used()):
+        raise TypeError(f"{role} uses .flat, whose indices Numba cannot check; use .ravel()")
+    return dispatcher

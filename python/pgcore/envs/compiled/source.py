@@ -1,0 +1,130 @@
+"""An environment whose reset and step are functions of the C interface."""
+
+import pickle
+import uuid
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike, NDArray
+
+from pgcore._base import core
+from pgcore._base.checks import numbers
+from pgcore.envs.source import Source
+
+MAX_SIZE = 2**24
+
+
+class Code:
+    """The addresses of the two functions, and the object that keeps them valid.
+
+    Addresses mean nothing in another process, which calls `remake`, once, for the same code.
+    """
+
+    def __init__(self, reset: int, step: int, owner: object, remake: Callable[[], "Code"]) -> None:
+        self.reset = reset
+        self.step = step
+        self._owner = owner
+        self._remake = remake
+        self._key = uuid.uuid4()
+        _made[self._key] = self
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (self._key, cloudpickle.dumps(self._remake))
+
+
+_made: weakref.WeakValueDictionary[uuid.UUID, Code] = weakref.WeakValueDictionary()
+# A worker drops its environment after each run, and would compile it again for the next.
+_received: dict[uuid.UUID, Code] = {}
+
+
+def _receive(key: uuid.UUID, remake: bytes) -> Code:
+    code = _made.get(key) or _received.get(key)
+    if code is None:
+        code = _received[key] = pickle.loads(remake)()
+    return code
+
+
+class _Anchor(np.ndarray[Any, np.dtype[np.float64]]):
+    """A view of the parameters. The core keeps it alive, and so the code too."""
+
+    code: Code
+
+
+def checked_params(params: ArrayLike) -> NDArray[np.float64]:
+    array = numbers("params", params)
+    if array.size > MAX_SIZE:
+        raise ValueError(f"params may have at most 2^24 numbers, not {array.size}")
+    if np.isnan(array).any():
+        raise ValueError("params must not have NaN")
+    return np.array(array, np.float64, order="C", ndmin=1)
+
+
+class CompiledEnv(Source):
+    """What `numba_env` and `load_library` return. It goes wherever an environment is asked for."""
+
+    def __init__(
+        self,
+        name: str,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        time_limit: int | None,
+        *,
+        state_size: int,
+        masked: bool,
+        params: ArrayLike,
+        code: Code,
+    ) -> None:
+        super().__init__(name, observation_space, action_space, time_limit)
+        self._state_size = state_size
+        self._masked = masked
+        self._params = checked_params(params)
+        self._anchor = self._params.reshape(-1).view(_Anchor)
+        self._anchor.code = code
+
+    @property
+    def params(self) -> NDArray[np.float64]:
+        """The parameters. A change, in place or by assignment, reaches running environments."""
+        # A view, so that resizing it cannot move the memory that the core reads.
+        return self._params.view()
+
+    @params.setter
+    def params(self, params: ArrayLike) -> None:
+        values = checked_params(params)
+        if values.shape != self._params.shape:
+            raise ValueError(f"params must have shape {self._params.shape}, not {values.shape}")
+        self._params[...] = values
+
+    def open(self, num_envs: int, block_size: int = 0) -> core.Env:
+        code = self._anchor.code
+        return core.compiled_env(
+            num_envs=num_envs,
+            block_size=block_size,
+            name=self.name,
+            spaces=self.codec.native,
+            state_size=self._state_size,
+            reset=code.reset,
+            step=code.step,
+            params=self._anchor,
+            masked=self._masked,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = partial(
+            CompiledEnv,
+            state_size=self._state_size,
+            masked=self._masked,
+            params=self._params,
+            code=self._anchor.code,
+        )
+        return own, (self.name, self.observation_space, self.action_space, self.time_limit)
+
+    def __repr__(self) -> str:
+        return f"CompiledEnv({self.name})"

@@ -1,0 +1,1 @@
+"""Users' Python environments, through Gymnasium's interfaces."""

@@ -1,0 +1,1 @@
+"""A policy and its critics: their description, their weights and their exports."""

@@ -1,0 +1,1 @@
+"""Running a policy: rollouts, evaluation and returns."""

@@ -1,0 +1,1 @@
+"""The training loop, its methods, its callbacks and its files."""
