@@ -223,8 +223,8 @@ class KnownAnswers {
                  x_[row * kDepth + 1] * z_[kColumns + column + i];
         });
       };
-      multiply({x_, kDepth, 1, z_, kColumns, rows, kColumns, kDepth},
-               std::function<void(size_t, size_t, Vec)>(check));
+      const std::function<void(size_t, size_t, Vec)> not_inlined = check;
+      multiply({x_, kDepth, 1, z_, kColumns, rows, kColumns, kDepth}, std::cref(not_inlined));
       expect("multiply", vectors * kLanes == rows * kColumns);
     }
 

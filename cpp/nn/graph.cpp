@@ -57,7 +57,7 @@ Wiring Graph::wire(const LayerSpec& spec) {
   Wiring wiring;
   for (const std::string& name : spec.sources) {
     const auto source = find(name);
-    require(source.has_value(), "a layer reads an array that nothing has written");
+    if (!source) throw std::invalid_argument("a layer reads " + name + ", which nothing writes");
     wiring.sources.push_back(nodes_[*source]);
   }
   const auto begun = find(spec.target);

@@ -59,6 +59,7 @@ void Batch::grow(size_t wanted) {
   // The extra line takes the vectors that overhang a block's last row.
   const size_t stride = Env::column_stride((wanted + 1) * env.blocks.size + kLine);
   std::vector<Column> grown;
+  grown.reserve(columns_.size());
   for (const Column& column : columns_) grown.push_back(with_room(column, stride * blocks));
   valid_ = Buffer<std::uint32_t>(stride * blocks);
 
