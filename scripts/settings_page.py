@@ -35,7 +35,6 @@ def main() -> None:
     groups = {
         ", ".join(config.ALGORITHMS): "",
         "reinforce, actor-critic, ppo, trpo": " (gradient methods)",
-        "reinforce, actor-critic, ppo": " (gradient methods but trpo)",
         "hill-climbing, genetic": " (search)",
     }
     print(INTRODUCTION)

@@ -40,6 +40,13 @@ py::array_t<float> answer(Model& model, size_t count, size_t width, Fill fill) {
   return out;
 }
 
+py::array_t<float> ask(Model& model, const Array<float>& obs, size_t width,
+                       void (*query)(Model&, Observations, size_t, Table)) {
+  const ObsRows rows(model, obs);
+  return answer(model, rows.count, width,
+                [&](Table out) { query(model, rows.obs, rows.count, out); });
+}
+
 py::array_t<float> grad_log_prob(Model& model, const Array<float>& obs, const Array<float>& actions,
                                  const Array<float>& weights) {
   const ObsRows rows(model, obs);
@@ -122,9 +129,11 @@ void bind_model(py::module_& module) {
            })
       .def("probs",
            [](Model& self, const Array<float>& obs) {
-             const ObsRows rows(self, obs);
-             return answer(self, rows.count, self.spaces.logits(),
-                           [&](Table out) { probs(self, rows.obs, rows.count, out); });
+             return ask(self, obs, self.spaces.logits(), probs);
+           })
+      .def("std",
+           [](Model& self, const Array<float>& obs) {
+             return ask(self, obs, self.spaces.continuous(), deviations);
            })
       .def("log_prob",
            [](Model& self, const Array<float>& obs, const Array<float>& actions) {
@@ -134,11 +143,7 @@ void bind_model(py::module_& module) {
                            [&](Table out) { log_probs(self, rows.obs, taken, rows.count, out); });
            })
       .def("entropy",
-           [](Model& self, const Array<float>& obs) {
-             const ObsRows rows(self, obs);
-             return answer(self, rows.count, 1,
-                           [&](Table out) { entropies(self, rows.obs, rows.count, out); });
-           })
+           [](Model& self, const Array<float>& obs) { return ask(self, obs, 1, entropies); })
       .def("grad_log_prob", &grad_log_prob);
 }
 

@@ -73,7 +73,6 @@ void Learner::list_state(StateList& state) {
 }
 
 SampleColumns Learner::columns() const {
-  require(!parts_.empty(), "the learner has not been configured");
   return {estimator.inputs(), estimator.advantages.data(), batch_.log_probs.data(),
           estimator.targets.data()};
 }
@@ -91,7 +90,7 @@ void Learner::aim(Objective& objective, double minibatches, bool shares_layers) 
 
 UpdateReport Learner::update(double lr, double critic_lr) {
   const double steps = estimator.total_steps;
-  if (steps == 0 || parts_.empty()) return {};
+  if (steps == 0) return {};
   // Equal minibatches, counted over all processes, so that each takes the same number of steps.
   const auto size = static_cast<double>(settings_.minibatch_size);
   const double minibatches = size == 0 ? 1 : std::ceil(steps / size);
@@ -114,7 +113,7 @@ UpdateReport Learner::update(double lr, double critic_lr) {
     passes_ = passes;
     throw;
   }
-  LossSums totals = parts_[0].pass_sums;
+  LossSums totals = parts_.at(0).pass_sums;
   if (parts_[0].networks.size() == 1 && parts_.size() > 1) totals.add(parts_[1].pass_sums);
   model_.context.reduce(totals.values);
   const auto mean = [&](LossSums::Kind kind) { return totals.values[kind] / steps; };
@@ -236,8 +235,7 @@ void Learner::step(Workers workers, Parts parts, Samples samples, size_t epoch) 
 }
 
 Gradient& Learner::over_batch(TileGradient add) {
-  require(!parts_.empty(), "the learner has not been configured");
-  Gradient& gradient = parts_[0].gradient;
+  Gradient& gradient = parts_.at(0).gradient;
   gradient.samples = batch_.samples();
   gradient.add = std::move(add);
   Gradient::accumulate({model_.context.pool}, model_.context.reduce, std::array{&gradient});

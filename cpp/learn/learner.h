@@ -16,7 +16,7 @@ struct UpdateSettings {
   float max_grad_norm = 0;  // 0 turns clipping off
 };
 
-// Means over samples. Those of each network are from its last pass.
+// Means over samples. Each is from the last pass of the part that gives it.
 struct UpdateReport {
   double objective = 0;
   double entropy = 0;

@@ -40,6 +40,13 @@ void probs(Model& model, Observations obs, size_t count, Table out) {
   });
 }
 
+void deviations(Model& model, Observations obs, size_t count, Table out) {
+  query(model, obs, count, [&](Samples samples, DistributionTile& head) {
+    model.distribution.prepare(head, false);
+    scatter(head.sigma.data(), model.spaces.continuous(), samples, out);
+  });
+}
+
 void log_probs(Model& model, Observations obs, ConstTable actions, size_t count, Table out) {
   query(model, obs, count, [&](Samples samples, DistributionTile& head) {
     gather(actions, model.spaces.action_width(), samples, head.actions.data());

@@ -10,6 +10,7 @@ namespace pgcore {
 void act(Model& model, Observations obs, size_t count, std::optional<std::uint64_t> seed,
          Table actions);
 void probs(Model& model, Observations obs, size_t count, Table out);
+void deviations(Model& model, Observations obs, size_t count, Table out);
 void log_probs(Model& model, Observations obs, ConstTable actions, size_t count, Table out);
 void entropies(Model& model, Observations obs, size_t count, Table out);
 

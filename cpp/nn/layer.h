@@ -1,6 +1,7 @@
 // A layer reads named arrays of a tile and writes another. It owns no weights and no scratch.
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "base/buffer.h"
@@ -16,6 +17,8 @@ struct Node {
   Activation activation = Activation::kIdentity;
   bool is_input = false;
   size_t index = 0;
+
+  [[nodiscard]] size_t all_choices() const { return std::reduce(choices.begin(), choices.end()); }
 };
 
 // An odd number of cache lines, so that rows do not compete for one cache set.
@@ -79,8 +82,10 @@ class Layer {
   Layer& operator=(const Layer&) = delete;
 
   [[nodiscard]] virtual size_t size() const = 0;
-  // Rough cycles for one sample's forward pass.
-  [[nodiscard]] virtual size_t cost() const = 0;
+  // Rough cycles for one sample's forward pass, by default those of a matrix product.
+  [[nodiscard]] virtual size_t cost() const {
+    return 1 + (source().width + 16) * target().width / (2 * kLanes);
+  }
 
   virtual void forward(const float* weights, Tile& tile) const = 0;
   // After forward(): from the target's deltas, adds to `gradient` and gives the source its deltas.

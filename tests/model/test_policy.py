@@ -89,6 +89,10 @@ class Case:
         assert len(theta) == model.size
         if self.discrete:
             assert_close(policy.probs(self.obs, mask=mask), model.probs(theta, x, mask))
+        else:
+            assert_close(
+                policy.std(self.obs), model.moments(theta, x)[1].reshape(self.actions.shape)
+            )
         assert_close(
             policy.log_prob(self.obs, self.actions, mask=mask),
             model.log_prob(theta, x, self.actions, mask),

@@ -39,6 +39,14 @@ def test_only_a_flag_names_code_to_run(pg):
     np.testing.assert_equal(weights("parts"), weights("whole"))
 
 
+def test_a_run_that_took_a_trunk_apart_repeats(pg):
+    pgcore.train(PENDULUM, CONFIG).save("shared.npz")
+    start = "--init shared.npz --out"
+    pg(f"train {PENDULUM} {SMALL} --no-shared-trunk --critic-lr 0.01 --steps 64 {start} first")
+    pg(f"train --config first/config.toml {start} again")
+    np.testing.assert_equal(weights("again"), weights("first"))
+
+
 def test_resuming_and_fine_tuning(tmp_path):
     trainer = pgcore.train(PENDULUM, CONFIG)
     trainer.save(tmp_path / "run.npz")
@@ -48,6 +56,8 @@ def test_resuming_and_fine_tuning(tmp_path):
     np.testing.assert_allclose(tuned.critic(obs), trainer.critic(obs), rtol=1e-6)
     for policy in (tuned.policy, pgcore.Policy.load(tmp_path / "run.npz")):
         np.testing.assert_equal(policy.entropy(obs), trainer.policy.entropy(obs))
+    apart = pgcore.Trainer(PENDULUM, pgcore.TRPO(), init=trainer)
+    np.testing.assert_allclose(apart.critic(obs), trainer.critic(obs), rtol=1e-6)
     resumed = pgcore.Trainer.load(tmp_path / "run.npz")
     np.testing.assert_equal(*(run.train(200).critic(obs) for run in (trainer, resumed)))
 

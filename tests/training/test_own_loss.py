@@ -18,7 +18,7 @@ SMALL = {"hidden": (8,), "num_envs": 3, "num_steps": 16, "epochs": 2}
 
 def clipped(log_prob, old_log_prob, advantage, entropy, value, value_target, coefs):
     ratio = math.exp(log_prob - old_log_prob)
-    bounded = min(max(ratio, 1 - coefs[0]), 1 + coefs[0])
+    bounded = np.clip(ratio, 1 - coefs[0], 1 + coefs[0])
     return -min(ratio * advantage, bounded * advantage) - coefs[1] * entropy
 
 
@@ -63,6 +63,22 @@ def test_it_works_without_a_critic():
     config = Reinforce(hidden=(4,), episodes=5, optimizer="sgd", steps=300)
     own, built_in = (pgcore.train(CARTPOLE, config, loss_fn=f).policy for f in (score, None))
     assert_close(own.parameters, built_in.parameters, 1e-6)
+
+
+def unpacking(log_prob, old_log_prob, advantage, entropy, _, __, coefs):
+    clip, _ = coefs
+    return -clip * advantage * log_prob
+
+
+def forwarding(log_prob, old_log_prob, advantage, entropy, value, value_target, coefs):
+    return 2 * clipped(log_prob, old_log_prob, advantage, entropy, value, value_target, coefs)
+
+
+@pytest.mark.parametrize("function", [unpacking, forwarding])
+def test_a_value_that_is_only_named_leaves_the_critic_its_loss(function):
+    config = PPO(**SMALL, steps=1)
+    own = pgcore.train(CARTPOLE, config, loss_fn=function, loss_coefs=(0.2, 0))
+    np.testing.assert_equal(own.critic.parameters, pgcore.train(CARTPOLE, config).critic.parameters)
 
 
 def test_one_result_on_any_number_of_threads():
@@ -110,6 +126,8 @@ def test_a_failure_in_mid_update_leaves_the_weights(function, error, message):
     [
         (lambda a, b, c, d, e, f, g: a + open("x"), "loss_fn.*compile"),  # noqa: PTH123, SIM115
         (lambda a, b, c, d, e, f, g: (a, b), "loss_fn must return one number"),
+        (lambda a, b, c, d, e, f, g: 1.0 * np.float32(a * c), "loss_fn computes in float32"),
+        (lambda old_log_prob, log_prob, c, d, e, f, g: c, "old_log_prob for log_prob"),
         (lambda a, b: a, "loss_fn.*value_target, coefs"),
         ("no_such_module:loss", "loss_fn .* cannot be found"),
         (3, "loss_fn"),
@@ -138,6 +156,8 @@ def test_a_checkpoint_asks_for_it_again_and_resumes_to_the_bit(tmp_path):
     trainer.save(tmp_path / "run.npz")
     with pytest.raises(ValueError, match="loss_fn"):
         pgcore.Trainer.load(tmp_path / "run.npz")
+    with pytest.raises(ValueError, match=r"clipped, not .*tangled"):
+        pgcore.Trainer.load(tmp_path / "run.npz", loss_fn=tangled)
     resumed = pgcore.Trainer.load(tmp_path / "run.npz", loss_fn=clipped)
     np.testing.assert_equal(*(run.train(200).policy.parameters for run in (trainer, resumed)))
 

@@ -62,3 +62,19 @@ def test_the_critic_owns_only_its_head():
 def test_what_cannot_be_shared_is_refused_by_name(algo, settings, message):
     with pytest.raises(ValueError, match=message):
         pgcore.train("CartPole-v1", algo, shared_trunk=True, steps=1, **{"hidden": (4,)} | settings)
+
+
+@pytest.mark.slow
+def test_the_squared_error_does_not_swamp_reinforce():
+    config = pgcore.Reinforce(baseline="value", shared_trunk=True, steps=100_000)
+    policy = pgcore.train("CartPole-v1", config).policy
+    assert pgcore.evaluate(policy, "CartPole-v1", 20).mean > 200
+    assert not config.replace(scale_rewards=False).scale_rewards
+
+
+def test_exact_values_take_the_place_of_a_shared_critic():
+    trainer = pgcore.Trainer("FrozenLake-v1", PPO(hidden=(3,), shared_trunk=True, value_coef=2))
+    options = {"values": "exact", "estimates": 2, "policy": trainer}
+    assert pgcore.measure_estimator("FrozenLake-v1", config=trainer.config, **options)
+    with pytest.raises(ValueError, match="leave shared_trunk out"):
+        pgcore.measure_estimator("FrozenLake-v1", algo="ppo", shared_trunk=True, **options)

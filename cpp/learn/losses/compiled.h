@@ -12,14 +12,14 @@ using LossFunction = std::int32_t (*)(std::int64_t count, const void* rows, void
                                       float* losses, const double* coefs, std::int64_t coef_count,
                                       pgcore_rng* report);
 
-[[noreturn]] inline void refuse_sample(const LossRows& rows, size_t s) {
+[[noreturn]] inline void refuse_sample(const LossRows& rows, size_t s, bool uses_value) {
   const auto show = [=](const char* name, const TileRow& row) {
     return name + std::to_string(row[s]);
   };
   throw NumericalError(
       "loss_fn or its derivative is NaN or infinite at " + show("log_prob=", rows.log_prob) +
       show(", old_log_prob=", rows.old_log_prob) + show(", advantage=", rows.advantage) +
-      show(", entropy=", rows.entropy) + show(", value=", rows.value) +
+      show(", entropy=", rows.entropy) + (uses_value ? show(", value=", rows.value) : "") +
       show(", value_target=", rows.target) + "; the update was undone");
 }
 
@@ -31,12 +31,13 @@ inline Loss compiled_loss(LossFunction function, const std::vector<double>& coef
             TileRow losses{};
             if (function(static_cast<std::int64_t>(count), &rows, &slopes, losses.data(),
                          coefs.data(), std::ssize(coefs), &report) < 0) {
-              throw EnvFailure("loss_fn failed: " + report.reason + "; the update was undone");
+              throw EnvFailure("loss_fn failed: " + report.reason + " (loss_coefs has " +
+                               std::to_string(coefs.size()) + " numbers); the update was undone");
             }
             for (const TileRow* row : {&losses, &slopes.log_prob, &slopes.entropy, &slopes.value}) {
               if (Spaces::all_finite(row->data(), count)) continue;
               for (size_t s = 0;; ++s) {
-                if (!std::isfinite((*row)[s])) refuse_sample(rows, s);
+                if (!std::isfinite((*row)[s])) refuse_sample(rows, s, uses_value);
               }
             }
             Vec total(0.0F);

@@ -2,8 +2,6 @@
 // It makes q(s, a) from an output for each discrete action.
 #pragma once
 
-#include <numeric>
-
 #include "nn/layer.h"
 
 namespace pgcore {
@@ -13,8 +11,7 @@ class Choose final : public Layer {
   explicit Choose(Wiring place) : Layer(std::move(place)) {
     require(wiring.sources.size() == 2 && target().width == 1 && !source().is_input &&
                 source().activation == Activation::kIdentity &&
-                source().width ==
-                    std::accumulate(source(1).choices.begin(), source(1).choices.end(), size_t{0}),
+                source().width == source(1).all_choices(),
             "a choose layer reads a plain row for each choice, and the choices");
   }
 

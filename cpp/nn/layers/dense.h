@@ -12,9 +12,6 @@ class Dense final : public Layer {
   }
 
   [[nodiscard]] size_t size() const override { return rows() * target().width; }
-  [[nodiscard]] size_t cost() const override {
-    return 1 + (source().width + 16) * target().width / (2 * kLanes);
-  }
 
   void forward(const float* weights, Tile& tile) const override {
     activate(product(weights, tile[source()].values, rows(), tile), target().activation,

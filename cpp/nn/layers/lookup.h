@@ -2,8 +2,6 @@
 // It has no activation. A dense layer with the same target adds its own terms, and applies that.
 #pragma once
 
-#include <numeric>
-
 #include "nn/layer.h"
 
 namespace pgcore {
@@ -15,13 +13,7 @@ class Lookup final : public Layer {
             "a lookup layer reads indices, and begins its target");
   }
 
-  [[nodiscard]] size_t size() const override {
-    return std::accumulate(source().choices.begin(), source().choices.end(), size_t{0}) *
-           target().width;
-  }
-  [[nodiscard]] size_t cost() const override {
-    return 1 + (source().width + 16) * target().width / (2 * kLanes);
-  }
+  [[nodiscard]] size_t size() const override { return source().all_choices() * target().width; }
 
   void forward(const float* weights, Tile& tile) const override {
     sum_rows(weights, tile, tile.by_sample.data());

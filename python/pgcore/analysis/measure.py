@@ -105,6 +105,10 @@ def measure_estimator(
         raise ValueError(f"{config.algo} has no gradient estimator to measure")
     if values is not None and not config.uses_critic:
         raise ValueError("this estimator has no critic for values; set baseline='value'")
+    if values is not None and config.shares_trunk:
+        if "shared_trunk" in config.stated:
+            raise ValueError("values replaces the critic by a table; leave shared_trunk out")
+        config = config.replace(shared_trunk=False)
     if burn_in is not None and config.num_steps is None:
         raise ValueError("burn_in is for windows (num_steps), not for whole episodes")
     with closing(Trainer(env, config, seed=seed, threads=threads, init=policy)) as trainer:

@@ -4,7 +4,7 @@ import argparse
 import shlex
 import time
 import warnings
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -138,9 +138,13 @@ def _start(args: argparse.Namespace, comm: Any) -> tuple[Trainer, bool]:
         config = config.suggesting(recipe.settings.keys() - layers[-1].keys())
     seed = (recipe.seed or 0) if args.seed is None else args.seed
     trainer = Trainer(env, config, seed=seed, threads=args.threads, init=init, comm=comm)
-    if recipe.format == 2 and not layers[-1].keys() & FUNCTIONS:
-        # But one that had none in the file itself was added by hand.
-        presets.resolve_config(None, recipe.algo, recipe.settings).fitted(trainer.source.situation)
+    with ExitStack() as on_failure:
+        on_failure.callback(trainer.close)
+        if recipe.format == 2 and not layers[-1].keys() & FUNCTIONS:
+            # But one that had none in the file itself was added by hand.
+            own = presets.resolve_config(None, recipe.algo, recipe.settings)
+            own.fitted(trainer.source.situation)
+        on_failure.pop_all()
     return trainer, bool(presets.preset_for(preset_env, config.algo))
 
 

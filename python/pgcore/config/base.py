@@ -70,7 +70,7 @@ def _function(value: Any) -> Any:
     return value
 
 
-def _label(function: Any) -> str:
+def label_of(function: Any) -> str:
     if isinstance(function, str):
         return function
     known = function if hasattr(function, "__qualname__") else type(function)
@@ -124,7 +124,7 @@ class Config(BaseModel):
     init_mean: tuple[float, ...] | None = None
     """Starting mean of continuous actions, in the environment's units."""
     init_weights: tuple[float, ...] | None = None
-    """Starting weights of the network, flat, in the order of `policy.parameters`."""
+    """Starting weights, flat: `policy.parameters` without those of the log-std."""
     normalize_obs: bool = False
     """Scale observations by their running mean and deviation."""
     max_episode_steps: Count | None = None
@@ -184,7 +184,7 @@ class Config(BaseModel):
             for name in fields.keys() - self.model_fields_set
             if getattr(self, name) != fields[name].get_default(call_default_factory=True)
         }
-        labels = {name: _label(f) for name in FUNCTIONS if (f := getattr(self, name, None))}
+        labels = {name: label_of(f) for name in FUNCTIONS if (f := getattr(self, name, None))}
         return self.model_dump(exclude=derived) | labels
 
     @property

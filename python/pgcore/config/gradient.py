@@ -216,13 +216,20 @@ class SingleLoss(GradientConfig):
     """The settings of the algorithms whose update descends one loss, as TRPO's does not."""
 
     shared_trunk: bool = False
-    """Actor and critic share all but their heads."""
+    """Actor and critic share all but their heads. It turns `scale_rewards` on, unless given."""
     value_coef: NonNegative = 0.5
     """With `shared_trunk`, the weight of the critic's squared error in the loss."""
     loss_fn: Function = None
     """Your own loss for one sample, in place of the algorithm's: a function, or "module:name"."""
     loss_coefs: Numbers = ()
     """The numbers that `loss_fn` gets as `coefs`."""
+
+    @model_validator(mode="after")
+    def _balanced_heads(self) -> Self:
+        # The squared error of raw returns would swamp the policy's share of the trunk's gradient.
+        if self.shares_trunk and "scale_rewards" not in self.model_fields_set:
+            vars(self)["scale_rewards"] = True
+        return self
 
     @property
     def shares_trunk(self) -> bool:

@@ -9,6 +9,8 @@ from pgcore.config.base import (
     Config,
     Fraction,
     Positive,
+    Situation,
+    Unused,
     Widths,
 )
 
@@ -33,6 +35,11 @@ class SearchConfig(Config):
     def parents(self) -> int:
         """How many members survive an iteration."""
         return 1
+
+    def _unused(self, situation: Situation) -> Unused:
+        yield from super()._unused(situation)
+        if self.deterministic:
+            yield ["state_std"], "only the most likely actions are scored"
 
 
 class HillClimbing(SearchConfig):

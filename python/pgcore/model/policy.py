@@ -136,6 +136,13 @@ class Policy(Network):
         rows, batch = self._rows(obs, mask)
         return self.native.probs(rows).reshape(*batch, self.codec.actions.logits)
 
+    def std(self, obs: Any) -> Floats:
+        """The deviation of each continuous action, in the environment's units."""
+        if self.codec.actions.categories:
+            raise TypeError("std() is for continuous actions; use probs() for discrete ones")
+        rows, batch = self._rows(obs, None)
+        return self.native.std(rows).reshape(batch + self.codec.actions.shape)
+
     def log_prob(self, obs: Any, actions: Any, *, mask: Any = None) -> Floats:
         """log pi(a | s). A density is in the environment's units, before any clipping."""
         rows, batch = self._rows(obs, mask)

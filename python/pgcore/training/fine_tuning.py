@@ -33,7 +33,7 @@ class Start:
             needed["critic_hidden"] = None if hidden == spec.hidden else hidden
             # A shared trunk can be copied for each network, but two cannot become one.
             if hasattr(config, "shared_trunk") and not (
-                spec.shared_trunk and "shared_trunk" in stated
+                spec.shared_trunk and "shared_trunk" in config.model_fields_set
             ):
                 needed["shared_trunk"] = spec.shared_trunk
             # A critic can learn new units, if it is asked to.
@@ -43,8 +43,10 @@ class Start:
             asked = getattr(config, name)
             saved = spec.hidden if needed[name] is None else needed[name]
             if asked not in (None, saved):
+                way = ", or give only its policy" * (name in ("critic_hidden", "shared_trunk"))
                 raise ValueError(
-                    f"{name} is {asked!r}, but init was trained with {saved!r}; leave {name} out"
+                    f"{name} is {asked!r}, but init was trained with {saved!r}; leave {name} "
+                    f"out{way}"
                 )
         return config.replace(**needed).suggesting(needed)
 

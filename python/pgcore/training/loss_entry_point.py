@@ -2,6 +2,7 @@
 """Wraps the user's loss as the LossFunction of cpp/learn/losses/compiled.h."""
 
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -20,25 +21,45 @@ _ARGUMENTS = (*[types.float64] * 6, types.Array(types.float64, 1, "C", readonly=
 _NUDGE = 1e-6  # float64 differences are then good to about 1e-10, and rarely straddle a kink
 
 # By the function's code and the values that it read. Each run of a comparison would compile again.
-_compiled: dict[bytes, Any] = {}
+_compiled: dict[bytes, tuple[Any, frozenset[str]]] = {}
 
 
-def compile_loss(function: Any, by_entropy: bool, by_value: bool) -> Any:
+def compile_loss(function: Any, names: tuple[str, ...]) -> tuple[Any, frozenset[str]]:
+    """The entry point, and those of the arguments' `names` on which the result depends."""
     snapshot, key = Reader().read(function), None
     with suppress(Exception):  # whatever cannot be pickled is compiled each time
         key = cloudpickle.dumps(snapshot)
     if key is None:
-        return _compile(snapshot, by_entropy, by_value)
+        return _compile(snapshot, names)
     if key not in _compiled:
-        _compiled[key] = _compile(snapshot, by_entropy, by_value)
+        _compiled[key] = _compile(snapshot, names)
     return _compiled[key]
 
 
-def _compile(snapshot: FunctionSnapshot, by_entropy: bool, by_value: bool) -> Any:
-    loss = compile_for("loss_fn", snapshot, _ARGUMENTS, randomness="a loss cannot be random")
+def _live_arguments(loss: Any, names: tuple[str, ...]) -> frozenset[str]:
+    """Those that the optimised code still uses. One that is only passed on or unpacked is gone."""
+    (compiled,) = loss.overloads.values()
+    code = compiled.library.get_function(compiled.fndesc.mangled_name)
+    operands = {
+        operand.name
+        for block in code.blocks
+        for instruction in block.instructions
+        for operand in instruction.operands
+    }
+    # Numba's own two come first, and an array is passed as several.
+    live = [argument.name in operands for argument in code.arguments][2:]
+    return frozenset(compress(names, [*live[: len(names) - 1], any(live[len(names) - 1 :])]))
+
+
+def _compile(snapshot: FunctionSnapshot, names: tuple[str, ...]) -> tuple[Any, frozenset[str]]:
+    loss = compile_for(
+        "loss_fn", snapshot, _ARGUMENTS, "a loss cannot be random", only_float64=True
+    )
     result = loss.nopython_signatures[-1].return_type
-    if not isinstance(result, types.Float | types.Integer):
-        raise TypeError(f"loss_fn must return one number on every path, not {result}")
+    if result != types.float64:
+        raise TypeError(f"loss_fn must return one number, a float, on every path, not {result}")
+    reads = _live_arguments(loss, names)
+    by_entropy, by_value = "entropy" in reads, "value" in reads
 
     def body(count: int, rows: Any, slopes: Any, losses: Any, data: Any, size: int, _: Any) -> int:
         coefs = carray(data, size)
@@ -73,4 +94,4 @@ def _compile(snapshot: FunctionSnapshot, by_entropy: bool, by_value: bool) -> An
     def entry(count: Any, rows: Any, slopes: Any, out: Any, data: Any, size: Any, rng: Any) -> Any:
         return call((count, rows, slopes, out, data, size, rng))
 
-    return entry
+    return entry, reads

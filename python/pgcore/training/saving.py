@@ -1,5 +1,6 @@
 """A run in a file: everything that an exact resume needs."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from pgcore.checkpoint.header import EnvRecord, Header, Progress, TrainerRecord
 from pgcore.checkpoint.info import ARRAY_SETTINGS, Info, survives_json
 from pgcore.checkpoint.spaces import Arrays
 from pgcore.config import FUNCTIONS, Config, GradientConfig, SearchConfig
+from pgcore.config.base import label_of
 from pgcore.env_ids import is_stock
 from pgcore.model.spec import ARCHITECTURE, ModelSpec
 from pgcore.spaces import Codec
@@ -90,6 +92,11 @@ def save_run(archive: Archive, ranks: Ranks, path: PathLike) -> None:
         raise failure
 
 
+def _own_name(label: str) -> str:
+    """A function may have moved from a script to a module."""
+    return re.split("[:.]", label)[-1]
+
+
 def resumed_config(
     archive: Archive, info: Info, spec: ModelSpec, functions: Mapping[str, Any]
 ) -> Config:
@@ -105,6 +112,11 @@ def resumed_config(
             raise CheckpointError(
                 f"{info.path} was trained with the {name} {label}, which a file cannot hold: give "
                 f"it again, with {name}= or --{name.replace('_', '-')}"
+            )
+        if ":" in label and _own_name(label) != _own_name(given := label_of(functions[name])):
+            raise CheckpointError(
+                f"{info.path} was trained with the {name} {label}, not {given}; to go on from its "
+                "policy with another, use init= or --init"
             )
 
     def rows(key: str) -> int:

@@ -6,12 +6,13 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from pgcore._base import core
+from pgcore._base.code import globals_read, in_library, names_in
 from pgcore.analysis.comparison.copying import sample
 from pgcore.analysis.comparison.study import Case
 from pgcore.config import FUNCTIONS
@@ -41,10 +42,12 @@ def _parts(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if inspect.ismethod(value):
         return [value.__func__, value.__self__]
+    if type(value).__module__.startswith("numba.") and hasattr(value, "py_func"):
+        return [value.py_func]
     if inspect.isfunction(value):
-        numbers = [c for c in value.__code__.co_consts if isinstance(c, int | float)]
-        read = inspect.getclosurevars(value)
-        return [numbers, read.nonlocals, read.globals, value.__defaults__]
+        return [] if _is_theirs(value.__module__) else _function_parts(value)
+    if inspect.iscode(value):
+        return [value.co_code, value.co_names, value.co_consts]
     # A logger or a file holds what differs from one process to the next.
     standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"}
     if (
@@ -55,7 +58,28 @@ def _parts(value: Any) -> list[Any]:
         return []
     slots = [name for cls in type(value).__mro__ for name in getattr(cls, "__slots__", ())]
     state = getattr(value, "__dict__", {}) | {name: getattr(value, name, None) for name in slots}
-    return [state] if state else []
+    call = inspect.getattr_static(type(value), "__call__", None)
+    return ([state] if state else []) + ([call] if inspect.isfunction(call) else [])
+
+
+def _is_theirs(module: str | None) -> bool:
+    """Whether it is a library's, whose code the user does not edit between two runs."""
+    return in_library(module) or (module or "").partition(".")[0] in ("gymnasium", "pgcore")
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    names = names_in(function.__code__)
+
+    def used(value: Any, within: tuple[Any, ...] = ()) -> Any:
+        if not inspect.ismodule(value) or _is_theirs(value.__name__) or value in within:
+            return value
+        return {
+            name: used(vars(value)[name], (*within, value)) for name in names & set(vars(value))
+        }
+
+    read = globals_read(function) | dict(inspect.getclosurevars(function).nonlocals)
+    scope = {name: used(value) for name, value in read.items()}
+    return [function.__code__, scope, function.__defaults__, function.__kwdefaults__]
 
 
 def _by_key(item: tuple[Any, Any]) -> str:
@@ -73,12 +97,7 @@ def _contents(value: Any, seen: dict[int, Any], depth: int = 0) -> Iterator[byte
         seen[id(value)] = value
         yield f"{getattr(value, '__qualname__', type(value).__name__)}({len(parts)})".encode()
         for part in parts:
-            yield from _contents(part, seen, depth + 1)
-
-
-def _bytecode(function: Any) -> Any:
-    code = getattr(function, "__code__", None)
-    return code and (code.co_code, code.co_names)
+            yield from _contents(part, seen, 0 if inspect.isfunction(value) else depth + 1)
 
 
 def digest(case: Case) -> str:
@@ -87,8 +106,7 @@ def digest(case: Case) -> str:
     numbers: Any = env.params if isinstance(env, Source) else None
     if isinstance(env, TabularMDP):
         numbers = env.outcomes, env.start, env.action_masks, env.observations, env.reward_std
-    own = filter(None, map(case.config.function, FUNCTIONS))
-    functions = [(f, _bytecode(f)) for f in (getattr(f, "py_func", f) for f in own)]
+    functions = filter(None, map(case.config.function, FUNCTIONS))
     return hashlib.sha256(
         b"\0".join(_contents([case.config.env_kwargs, numbers, *functions], {}))
     ).hexdigest()

@@ -7,12 +7,30 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numba
+import numpy as np
 from numba import types
+from numba.extending import overload
 
+from pgcore._base.code import names_in
 from pgcore.envs.compiled.snapshot import FunctionSnapshot, ModuleSnapshot
 
 # What compiled code calls to reach the generators behind np.random and random.
 _GLOBAL_GENERATORS = ("@numba_get_np_random_state", "@numba_get_py_random_state")
+
+
+def _clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
+    """Stands for np.clip, which Numba has only for arrays."""
+
+
+@overload(_clip, strict=False)  # type: ignore[untyped-decorator]
+def _compile_clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
+    if isinstance(a, types.Array):
+        return lambda a, a_min, a_max, out=None: np.clip(a, a_min, a_max, out)
+    return lambda a, a_min, a_max, out=None: np.minimum(np.maximum(a, a_min), a_max)
+
+
+_NUMPY = ModuleType("numpy")
+vars(_NUMPY).update(vars(np), clip=_clip)
 
 
 class Compiler:
@@ -34,6 +52,8 @@ class Compiler:
             copy, boundscheck=True, no_cpython_wrapper=True, **options | snapshot.options
         )
         scope |= {name: self._translate(value) for name, value in snapshot.scope.items()}
+        if "clip" in names_in(snapshot.code):
+            scope |= {name: _NUMPY for name, value in scope.items() if value is np}
         for cell, value in zip(cells, snapshot.cells, strict=True):
             cell.cell_contents = self._translate(value)
         return self._copies[snapshot]
@@ -62,11 +82,16 @@ class Compiler:
             for name, attribute in value.attributes.items():
                 setattr(module, name, self._translate(attribute))
             return module
-        return value
+        return _clip if value is np.clip else value
 
 
 def compile_for(
-    role: str, function: FunctionSnapshot, arguments: tuple[Any, ...], randomness: str
+    role: str,
+    function: FunctionSnapshot,
+    arguments: tuple[Any, ...],
+    randomness: str,
+    *,
+    only_float64: bool = False,
 ) -> Any:
     """The function compiled for exactly these types, to which a call then converts.
 
@@ -90,4 +115,6 @@ def compile_for(
         )
     if any(isinstance(kind, types.NumpyFlatType) for kind in compiler.types_used()):
         raise TypeError(f"{role} uses .flat, whose indices Numba cannot check; use .ravel()")
+    if only_float64 and types.float32 in compiler.types_used():
+        raise TypeError(f"{role} computes in float32, which is too coarse for its derivatives")
     return dispatcher

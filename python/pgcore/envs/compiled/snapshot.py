@@ -1,10 +1,7 @@
 """The user's functions, and all that they read and call, as they were at one moment."""
 
 import copy
-import dis
 import inspect
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -13,7 +10,8 @@ import numpy as np
 from numba.core.registry import cpu_target
 from numba.extending import is_jitted
 
-_LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "scipy"}
+from pgcore._base.code import globals_read, in_library, names_in
+
 _KEPT_OPTIONS = ("fastmath", "error_model")
 
 
@@ -35,18 +33,6 @@ class FunctionSnapshot:
 class ModuleSnapshot:
     name: str
     attributes: dict[str, Any]
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    """The code, and that of its inner functions."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
-
-
-def _in_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
 
 
 def _has_own_overload(function: FunctionType) -> bool:
@@ -81,12 +67,8 @@ class Reader:
             snapshot.options["locals"] = dict(function.locals)
             if not function._can_compile:
                 snapshot.signatures = list(function.nopython_signatures)
-        codes = list(_codes(plain.__code__))
-        names = {name for code in codes for name in code.co_names}
-        instructions = (each for code in codes for each in dis.get_instructions(code))
-        loaded = {each.argval for each in instructions if each.opname == "LOAD_GLOBAL"}
-        for name in loaded & plain.__globals__.keys():
-            snapshot.scope[name] = self._value(plain.__globals__[name], names)
+        names = names_in(plain.__code__)
+        snapshot.scope = {name: self._value(v, names) for name, v in globals_read(plain).items()}
         snapshot.cells = [self._value(c.cell_contents, names) for c in plain.__closure__ or ()]
         snapshot.defaults = self._value(plain.__defaults__, names)
         snapshot.keyword_defaults = copy.copy(plain.__kwdefaults__)
@@ -96,9 +78,9 @@ class Reader:
         if is_jitted(value):
             return self.read(value)
         if inspect.isfunction(value):
-            known = _in_library(value.__module__) or _has_own_overload(value)
+            known = in_library(value.__module__) or _has_own_overload(value)
             return value if known else self.read(value)
-        if inspect.ismodule(value) and not _in_library(value.__name__) and value not in within:
+        if inspect.ismodule(value) and not in_library(value.__name__) and value not in within:
             used = names & vars(value).keys()
             attributes = {n: self._value(vars(value)[n], names, (*within, value)) for n in used}
             return ModuleSnapshot(value.__name__, attributes)
