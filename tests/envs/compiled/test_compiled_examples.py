@@ -1,5 +1,6 @@
 """The CartPole of each route against Gymnasium's own, and the regulator against control theory."""
 
+import os
 import runpy
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ import pgcore
 
 CARTPOLE = ROOT / "examples" / "cartpole"
 C_FLAGS = ["-O2", "-shared", "-fPIC", "-I", pgcore.compiled.include_dir()]
+PLAIN = os.environ | {"LD_PRELOAD": ""}  # rustc cannot run under a sanitiser
 BUILDS = {
     "c": ["cc", *C_FLAGS, CARTPOLE / "cartpole.c", "-lm"],
     "c++": ["c++", "-std=c++20", "-xc++", "-fvisibility=hidden", *C_FLAGS, CARTPOLE / "cartpole.c"],
@@ -36,7 +38,7 @@ def numba_example(name):
 
 
 def require_compiler(name):
-    if not shutil.which(name) or subprocess.run([name, "--version"], check=False).returncode:
+    if not shutil.which(name) or subprocess.run([name, "--version"], env=PLAIN).returncode:
         pytest.skip(f"needs {name}")
 
 
@@ -49,7 +51,7 @@ def cartpole(request, tmp_path_factory):
     command = BUILDS[request.param]
     require_compiler(command[0])
     library = tmp_path_factory.mktemp("cartpole") / "cartpole.so"
-    subprocess.run([*command, "-o", library], check=True)
+    subprocess.run([*command, "-o", library], env=PLAIN, check=True)
     return pgcore.compiled.load_library(library)
 
 
