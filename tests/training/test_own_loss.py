@@ -176,6 +176,7 @@ def test_targets_need_a_critic():
         pgcore.train(CARTPOLE, Reinforce(steps=1), advantage_fn=lambda _, values: (values, values))
 
 
+@pytest.mark.slow
 def test_the_example_learns_as_ppo_does():
     example = runpy.run_path(str(ROOT / "examples" / "simple_policy_optimization.py"))
     comparison = example["study"](seeds=2, workers=1)
