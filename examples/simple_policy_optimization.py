@@ -6,7 +6,7 @@ import pgcore
 
 
 def spo(log_prob, old_log_prob, advantage, entropy, value, value_target, coefs):
-    """Simple Policy Optimization (Xie et al., 2025, arXiv:2401.16025).
+    """Simple Policy Optimization (arXiv:2401.16025).
 
     A penalty takes the place of the clip, so a ratio that has gone too far is pulled back.
     """

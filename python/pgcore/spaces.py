@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -271,7 +272,8 @@ class Codec:
         if not (
             self.native.fits(env.native)
             and self._layout() == env._layout()
-            and np.allclose(bounds[0], bounds[1], rtol=1e-6, atol=0)  # float64 and float32
+            # One may be float64 and the other float32.
+            and all(map(partial(math.isclose, rel_tol=1e-6), *bounds))
         ):
             raise ValueError(
                 f"the policy is for other spaces: it observes {self.obs.space} and acts in "
