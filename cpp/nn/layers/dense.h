@@ -1,6 +1,7 @@
 // target = activation(source W + b). The weights are a row-major matrix whose last row is b.
 #pragma once
 
+#include "base/samples.h"
 #include "nn/layer.h"
 
 namespace pgcore {
