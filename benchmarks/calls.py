@@ -50,10 +50,10 @@ def _python_share() -> float:
                 setattr(self, name, timed(getattr(native, name)))
 
     def timed(call: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*args: Any) -> Any:
+        def run(*args: Any, **kwargs: Any) -> Any:
             nonlocal inside
             inside -= time.perf_counter()
-            result = call(*args)
+            result = call(*args, **kwargs)
             inside += time.perf_counter()
             return result
 

@@ -50,6 +50,8 @@ void Stepper::list_state(StateList& state) { state.add("active", active_); }
 
 void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& results) {
   const Table obs = env.obs_table(obs_);
+  std::fill_n(results.terminated, env.blocks.num_envs, false);
+  std::fill_n(results.truncated, env.blocks.num_envs, false);
   for (size_t block = 0; block < env.blocks.count(); ++block) {
     const size_t first = env.blocks.first(block);
     const size_t lanes = env.blocks.lanes(block);
@@ -57,9 +59,6 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
     std::int32_t* age = age_.row(block);
     gather(actions, env.traits.spaces.action_width(), Samples::run(first, lanes), actions_.data());
     announce_step(lanes, active, age, time_limit, flags_.data());
-    for (size_t lane = 0; lane < lanes; lane += kLanes) {
-      store(age + lane, load(age + lane) + load(active + lane));
-    }
     env.step(block, {.actions = {actions_.data(), 1, kTile},
                      .keep_final = 0,
                      .restarts_late = true,
@@ -68,16 +67,15 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
                      .rewards = rewards_.data(),
                      .flags = flags_.data()});
     const std::int32_t* flags = flags_.data();
-    std::copy_n(rewards_.data(), lanes, results.rewards + first);
-    std::fill_n(results.terminated + first, lanes, false);
-    std::fill_n(results.truncated + first, lanes, false);
-    for_each_flagged(flags, lanes, kDone | kSkipped, [&](size_t lane) {
-      active[lane] = flags[lane] == kSkipped ? 1 : 0;
-      age[lane] = 0;
-      if (flags[lane] == kSkipped) {
-        results.rewards[first + lane] = 0;
-        return;
-      }
+    float* rewards = rewards_.data();
+    for (size_t lane = 0; lane < lanes; lane += kLanes) {
+      const IntVec flag = load(flags + lane);
+      store(active + lane, where(has_bits(flag, kDone), IntVec(0), IntVec(1)));
+      store(age + lane, where(has_bits(flag, kDone | kSkipped), IntVec(0), load(age + lane) + 1));
+      store(rewards + lane, where(has_bits(flag, kSkipped), Vec(0.0F), load(rewards + lane)));
+    }
+    std::copy_n(rewards, lanes, results.rewards + first);
+    for_each_flagged(flags, lanes, kDone, [=](size_t lane) {
       results.terminated[first + lane] = (flags[lane] & kTerminated) != 0;
       results.truncated[first + lane] = (flags[lane] & kTruncated) != 0;
     });

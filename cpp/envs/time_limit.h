@@ -12,7 +12,7 @@ XSIMD_INLINE void announce_step(size_t lanes, const std::int32_t* active, const 
   const IntVec last((limit > 0 ? limit : INT32_MAX) - 1);
   for (size_t lane = 0; lane < lanes; lane += kLanes) {
     const IntVec ending = xsimd::select(load(age + lane) >= last, IntVec(kTruncated), IntVec(0));
-    store(flags + lane, where(has_bits(load(active + lane), 1), ending, IntVec(kSkipped)));
+    store(flags + lane, where(has_bits(load(active + lane), ~0), ending, IntVec(kSkipped)));
   }
 }
 
