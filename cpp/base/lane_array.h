@@ -1,11 +1,13 @@
 // Values kept for each environment, laid out so that threads share no cache line.
 #pragma once
 
+#include <bit>
+
 #include "base/buffer.h"
 
 namespace pgcore {
 
-// How environments are cut into the blocks that one thread steps together.
+// How environments are cut into blocks: those that one thread steps together, or those of a batch.
 struct Blocks {
   size_t num_envs;
   size_t size;
@@ -16,6 +18,15 @@ struct Blocks {
     if (num_envs >= 2 * kTile) return {num_envs, kTile / 2};
     if (num_envs > kLine) return {num_envs, kLine};
     return {num_envs, num_envs > kLine / 2 ? kLine / 2 : ceil_div(num_envs, 2)};
+  }
+
+  // Smaller blocks where a step is slow, down to the size at which a block's own cost would show.
+  [[nodiscard]] Blocks for_cost(size_t step_cycles) const {
+    constexpr size_t kBlockStepCycles = 60'000;
+    constexpr size_t kEnoughBlocks = 256;
+    const size_t least = std::max(ceil_div(kBlockStepCycles, std::max<size_t>(step_cycles, 1)),
+                                  num_envs / kEnoughBlocks);
+    return {num_envs, std::min(size, std::bit_floor(least))};
   }
 
   [[nodiscard]] size_t count() const { return ceil_div(num_envs, size); }

@@ -25,6 +25,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kWakeCost = 40'000;
+constexpr size_t kAlwaysWorthSharing = 100'000'000;  // far longer than a lost time slice
 constexpr auto kSpinTime = 300us;
 constexpr auto kInterruptPeriod = 50ms;
 constexpr auto kMaxCredit = 4ms;
@@ -174,7 +175,7 @@ bool ThreadPool::worth_sharing(size_t cost) {
   forget_crew_after_fork();
   if (cost < kWakeCost && (!crew_ || crew_->sleepers > 0)) return false;
   started_ = Clock::now();
-  return started_ >= alone_until_;
+  return started_ >= alone_until_ || cost > kAlwaysWorthSharing;
 }
 
 // On a busy machine, workers lose their core in mid-task and the caller waits for them. When

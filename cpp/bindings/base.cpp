@@ -1,3 +1,4 @@
+#include "base/orphan.h"
 #include "bindings/bindings.h"
 
 namespace pgcore {
@@ -82,6 +83,7 @@ void bind_base(py::module_& module) {
     });
   };
 
+  module.def("end_with_parent", &end_with_parent);
   module.def("set_memory_limit", [](size_t bytes) { MemoryBudget::limit = bytes; });
   module.def("require_room", &MemoryBudget::require_room);
   module.def("memory_in_use", [] { return MemoryBudget::used.load(); });

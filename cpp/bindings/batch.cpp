@@ -10,7 +10,7 @@ size_t longest(const Batch& batch) { return std::ranges::max(batch.steps); }
 // transition.
 template <class Visit>
 void for_each_transition(const Batch& batch, Visit visit) {
-  const Blocks blocks = batch.env.blocks;
+  const Blocks blocks = batch.blocks;
   const std::int32_t* flags = batch.endings();
   for (size_t block = 0; block < blocks.count(); ++block) {
     const size_t lanes = blocks.lanes(block);
@@ -34,7 +34,7 @@ void copy_column(const Batch& batch, const Column& column, bool next, void* out)
 }
 
 void copy_finals(const Batch& batch, float* to) {
-  const Blocks blocks = batch.env.blocks;
+  const Blocks blocks = batch.blocks;
   const size_t width = batch.obs.width;
   for (size_t block = 0; block < blocks.count(); ++block) {
     const float* row = batch.finals[block].rows.data();
@@ -54,7 +54,7 @@ void copy_finals(const Batch& batch, float* to) {
 // are made, so the size is checked again under the claim.
 py::dict read_batch(const Batch& batch) {
   const size_t steps = longest(batch);
-  const size_t envs = batch.env.blocks.num_envs;
+  const size_t envs = batch.blocks.num_envs;
   double numbers = 2 * static_cast<double>(batch.obs.width) + 2;
   for (const Column& column : batch.columns()) numbers += static_cast<double>(column.width);
   MemoryBudget::require_room(static_cast<double>(steps * envs) * Column::kBytes * numbers);
@@ -92,7 +92,7 @@ void write_column(const Batch& batch, const std::string& name, const Array<float
   require(
       column != batch.columns().end() && column->type == Column::Type::kFloat && !column->has_axis,
       "that column cannot be written");
-  const size_t steps = rows_of(values, batch.env.blocks.num_envs, "the column");
+  const size_t steps = rows_of(values, batch.blocks.num_envs, "the column");
   const float* from = values.data();
   const NativeCall call(nullptr, &batch.env);
   require(longest(batch) == steps, "the column has the wrong shape");

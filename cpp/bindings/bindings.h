@@ -94,5 +94,7 @@ py::class_<Settings> bind_settings(py::module_& module, const char* name) {
 
 py::dict read_batch(const Batch& batch);
 void write_column(const Batch& batch, const std::string& name, const Array<float>& values);
+py::dict read_stretch(const Batch& batch);
+void assemble(Batch& batch, const std::vector<py::dict>& stretches, bool whole_episodes);
 
 }  // namespace pgcore

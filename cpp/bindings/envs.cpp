@@ -49,12 +49,38 @@ std::unique_ptr<Env> compiled_env(size_t num_envs, size_t block_size, const std:
                                   const Spaces& spaces, size_t state_size, std::uintptr_t reset,
                                   std::uintptr_t step,
                                   const py::array_t<double, py::array::c_style>& params,
-                                  bool masked) {
-  require(reset != 0 && step != 0, "a compiled function is missing");
-  return scalar_env({.name = name, .spaces = spaces, .masked = masked, .cost = 100},
-                    cut(num_envs, block_size),
+                                  bool masked, std::uintptr_t info, size_t reported,
+                                  std::uint32_t cost) {
+  require(reset != 0 && step != 0 && (info != 0 || reported == 0),
+          "a compiled function is missing");
+  const Blocks usual = cut(num_envs, block_size);
+  return scalar_env({.name = name,
+                     .spaces = spaces,
+                     .masked = masked,
+                     .cost = cost,
+                     .reported = reported,
+                     .batch_block = usual.size},
+                    block_size == 0 ? usual.for_cost(cost) : usual,
                     Compiled{name, state_size, std::bit_cast<decltype(&pgcore_env_reset)>(reset),
-                             std::bit_cast<decltype(&pgcore_env_step)>(step), params.data()});
+                             std::bit_cast<decltype(&pgcore_env_step)>(step),
+                             std::bit_cast<decltype(&pgcore_env_info)>(info), params.data()});
+}
+
+// Each reporting episode's environment, and its row of numbers.
+py::tuple read_reports(const Env& env) {
+  Reports all;
+  {
+    const NativeCall call(nullptr, &env);
+    for (const Reports& block : env.reports) {
+      all.envs.insert(all.envs.end(), block.envs.begin(), block.envs.end());
+      all.rows.insert(all.rows.end(), block.rows.begin(), block.rows.end());
+    }
+  }
+  auto envs = new_array<std::int64_t>({all.envs.size()});
+  auto rows = new_array<double>({all.envs.size(), env.traits.reported});
+  std::copy_n(all.envs.data(), envs.size(), envs.mutable_data());
+  std::copy_n(all.rows.data(), rows.size(), rows.mutable_data());
+  return py::make_tuple(envs, rows);
 }
 
 py::tuple step(Stepper& stepper, const Array<float>& actions, std::int32_t time_limit) {
@@ -92,7 +118,8 @@ void bind_envs(py::module_& module) {
   bind_state(env, [](Env& self) { return Owners{nullptr, &self}; });
   env.def_property_readonly("num_envs", [](const Env& self) { return self.blocks.num_envs; })
       .def_property_readonly("block_size", [](const Env& self) { return self.blocks.size; })
-      .def_property_readonly("masked", [](const Env& self) { return self.traits.masked; });
+      .def_property_readonly("masked", [](const Env& self) { return self.traits.masked; })
+      .def("reports", &read_reports);
 
   module.def(
       "classic_control_env",
@@ -116,20 +143,24 @@ void bind_envs(py::module_& module) {
       py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a, "arms"_a, "weights"_a, "reward_std"_a);
   module.def("compiled_env", &compiled_env, py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a,
              "spaces"_a, "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(),
-             "masked"_a, py::keep_alive<0, 8>());
+             "masked"_a, "info"_a, "reported"_a, "cost"_a, py::keep_alive<0, 8>());
   module.def(
       "python_env",
       [](size_t num_envs, const std::string& name, const Spaces& spaces, bool masked,
-         bool can_pause, py::object adapter) -> std::unique_ptr<Env> {
+         bool can_pause, size_t first_number, size_t number_step,
+         py::object adapter) -> std::unique_ptr<Env> {
         return std::make_unique<PythonEnv>(EnvTraits{.name = name,
                                                      .spaces = spaces,
                                                      .masked = masked,
                                                      .thread_safe = false,
                                                      .can_pause = can_pause,
-                                                     .cost = 3000},
+                                                     .cost = 3000,
+                                                     .first_number = first_number,
+                                                     .number_step = number_step},
                                            num_envs, std::move(adapter));
       },
-      py::kw_only(), "num_envs"_a, "name"_a, "spaces"_a, "masked"_a, "can_pause"_a, "adapter"_a);
+      py::kw_only(), "num_envs"_a, "name"_a, "spaces"_a, "masked"_a, "can_pause"_a,
+      "first_number"_a, "number_step"_a, "adapter"_a);
 
   py::class_<Stepper> stepper(module, "Stepper");
   bind_state(stepper, [](Stepper& self) { return Owners{nullptr, &self.env}; });

@@ -67,7 +67,7 @@ class NativeCall {
     });
   }
 
- private:
+  // The environment alone, for work that keeps the GIL.
   struct Claim {
     explicit Claim(const Env* claimed) : env(claimed) {
       if (env != nullptr && env->busy.exchange(true)) {
@@ -82,6 +82,7 @@ class NativeCall {
     const Env* env;
   };
 
+ private:
   struct WithoutGil {
     WithoutGil() {
       host_mode_ = FloatMode::current();

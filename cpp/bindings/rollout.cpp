@@ -4,39 +4,38 @@
 namespace pgcore {
 namespace {
 
+// Each episode's environment, return and length.
 py::tuple read_episodes(const Collector& collector) {
   const std::vector<Episode> episodes = [&] {
     const NativeCall call(nullptr, &collector.env);
     return collector.episodes();
   }();
+  auto envs = new_array<std::int64_t>({episodes.size()});
   auto returns = new_array<double>({episodes.size()});
   auto lengths = new_array<std::int64_t>({episodes.size()});
+  std::ranges::transform(episodes, envs.mutable_data(), &Episode::env);
   std::ranges::transform(episodes, returns.mutable_data(), &Episode::total);
   std::ranges::transform(episodes, lengths.mutable_data(), &Episode::length);
-  return py::make_tuple(returns, lengths);
+  return py::make_tuple(envs, returns, lengths);
 }
 
-// Each member runs the plan on a block of its own, in as many rounds as that takes.
-py::tuple score(Collector& collector, Model& model, const Plan& plan, const Array<float>& members) {
+py::array return_sums(const Collector& collector) {
+  auto sums = new_array<double>({collector.env.blocks.num_envs});
+  double* to = sums.mutable_data();
+  const NativeCall call(nullptr, &collector.env);
+  for (size_t env = 0; env < collector.env.blocks.num_envs; ++env) {
+    to[env] = collector.return_sum(env);
+  }
+  return sums;
+}
+
+// Each member runs the plan on a block of its own.
+Tally play(Collector& collector, Model& model, const Plan& plan, const Array<float>& members) {
   const size_t size = model.range_of("policy").size();
   const size_t count = rows_of(members, size, "members");
   const Buffer<float> weights = padded(members);
-  auto scores = new_array<double>({count});
-  double* means = scores.mutable_data();
-  Tally total;
-  {
-    const NativeCall call(&model.context, &collector.env);
-    const size_t blocks = collector.env.blocks.count();
-    for (size_t first = 0; first < count; first += blocks) {
-      const size_t playing = std::min(blocks, count - first);
-      total.add(collector.collect(model, plan, {&weights[first * size], size, playing}));
-      for (size_t block = 0; block < playing; ++block) {
-        const Tally& tally = collector.tally(block);
-        means[first + block] = tally.return_sum / static_cast<double>(tally.episodes);
-      }
-    }
-  }
-  return py::make_tuple(scores, total);
+  const NativeCall call(&model.context, &collector.env);
+  return collector.collect(model, plan, {weights.data(), size, count});
 }
 
 }  // namespace
@@ -56,13 +55,13 @@ void bind_rollout(py::module_& module) {
       .def_readwrite("keep_final", &Plan::keep_final)
       .def_readwrite("keep_episodes", &Plan::keep_episodes);
 
-  py::class_<Tally>(module, "Tally")
-      .def_readonly("steps", &Tally::steps)
-      .def_readonly("episodes", &Tally::episodes)
-      .def_readonly("terminations", &Tally::terminations)
-      .def_readonly("return_sum", &Tally::return_sum)
-      .def_readonly("length_sum", &Tally::length_sum)
-      .def_readonly("longest", &Tally::longest);
+  bind_settings<Tally>(module, "Tally")
+      .def_readwrite("steps", &Tally::steps)
+      .def_readwrite("episodes", &Tally::episodes)
+      .def_readwrite("terminations", &Tally::terminations)
+      .def_readwrite("return_sum", &Tally::return_sum)
+      .def_readwrite("length_sum", &Tally::length_sum)
+      .def_readwrite("longest", &Tally::longest);
 
   py::class_<Collector> collector(module, "Collector");
   bind_state(collector, [](Collector& self) { return Owners{nullptr, &self.env}; });
@@ -88,13 +87,22 @@ void bind_rollout(py::module_& module) {
                                return self.tally().steps;
                              })
       .def_property_readonly("masked", [](const Collector& self) { return self.env.traits.masked; })
-      .def("score", &score)
+      .def("restarts",
+           [](const Collector& self, const Plan& plan) {
+             const NativeCall call(nullptr, &self.env);
+             return self.restarts(plan);
+           })
+      .def("play", &play)
+      .def("return_sums", &return_sums)
+      .def("stretch", [](const Collector& self) { return read_stretch(self.batch); })
+      .def("assemble", [](Collector& self, const std::vector<py::dict>& stretches,
+                          bool whole_episodes) { assemble(self.batch, stretches, whole_episodes); })
       .def("batch", [](const Collector& self) { return read_batch(self.batch); })
       .def("write_column",
            [](const Collector& self, const std::string& name, const Array<float>& values) {
              write_column(self.batch, name, values);
            })
-      .def("episodes", &read_episodes);
+      .def("ended", &read_episodes);
 }
 
 }  // namespace pgcore

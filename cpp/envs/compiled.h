@@ -30,6 +30,7 @@ struct Compiled {
   size_t doubles;
   decltype(&pgcore_env_reset) reset_function;
   decltype(&pgcore_env_step) step_function;
+  decltype(&pgcore_env_info) info_function;  // null if it reports nothing
   const double* params;
 
   [[nodiscard]] size_t state_size() const { return doubles; }
@@ -46,6 +47,11 @@ struct Compiled {
     check(status, "step", call);
     reward = static_cast<float>(paid);
     return status;
+  }
+
+  void report(Lane& lane, double* numbers) const {
+    Call call(lane);
+    check(info_function(lane.state, numbers, params, &call), "info", call);
   }
 
   // What stands behind the pgcore_rng of one call.

@@ -38,6 +38,19 @@ struct EnvTraits {
   bool thread_safe = true;  // worker threads may step it
   bool can_pause = true;    // it leaves skipped lanes as they are
   size_t cost = 30;         // rough cycles for one lane's step
+  size_t reported = 0;      // numbers that it reports of each episode
+  // The size of a batch's blocks, if that is not the size stepped together. Only this one decides
+  // the order of sums, so the other may follow a measured cost.
+  size_t batch_block = 0;
+  // Where these are some of a run's environments, their numbers in it.
+  size_t first_number = 0;
+  size_t number_step = 1;
+};
+
+// What the episodes of one block have reported since `enter`, in time order.
+struct alignas(64) Reports {
+  std::vector<size_t> envs;
+  std::vector<double> rows;
 };
 
 class Env {
@@ -48,6 +61,7 @@ class Env {
     require(cut.num_envs >= 1 && cut.num_envs <= kMaxEnvs, "num_envs must be between 1 and 2^24");
     require(cut.size >= 1 && cut.size <= cut.num_envs, "a block holds 1 to num_envs environments");
     traits.spaces.validate();
+    if (traits.reported > 0) reports.resize(cut.count());
   }
   virtual ~Env() = default;
   Env(const Env&) = delete;
@@ -60,7 +74,12 @@ class Env {
   virtual void step(size_t block, const Step& step) = 0;
   virtual void list_state(StateList& state) = 0;
   // Called before and after each rollout, even one that fails.
-  virtual void enter() {}
+  virtual void enter() {
+    for (Reports& block : reports) {
+      block.envs.clear();
+      block.rows.clear();
+    }
+  }
   virtual void leave() {}
   // True if someone else has stepped the user's own objects since the last reset.
   [[nodiscard]] virtual bool stale() const { return false; }
@@ -87,11 +106,16 @@ class Env {
       throw NumericalError(label(env) + ": the reward is NaN or infinite");
   }
   [[nodiscard]] std::string label(size_t env) const {
-    return traits.name + " (environment " + std::to_string(env) + ")";
+    const size_t number = traits.first_number + env * traits.number_step;
+    return traits.name + " (environment " + std::to_string(number) + ")";
+  }
+  [[nodiscard]] Blocks batch_blocks() const {
+    return {blocks.num_envs, traits.batch_block > 0 ? traits.batch_block : blocks.size};
   }
 
   const EnvTraits traits;
   const Blocks blocks;
+  std::vector<Reports> reports;           // by block, if it reports
   mutable std::atomic<bool> busy{false};  // set while a call from Python is using it
 };
 

@@ -15,6 +15,7 @@ struct Lane {
 
 // Dynamics provides kTrusted, state_size(), reset(lane), and step(lane, action, reward), which
 // returns the ending flags. With observe(lane), the observation follows an assigned state.
+// report(lane, numbers) describes an episode that has ended.
 template <class Dynamics>
 class ScalarEnv final : public Env {
  public:
@@ -69,6 +70,7 @@ class ScalarEnv final : public Env {
         check_reward(lane.index, io.rewards[i]);
         check_obs(lane.index, lane.obs, flags);
       }
+      if (flags != 0) report(block, lane);
       if (flags != 0 && !io.restarts_late) {
         if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
         restart(lane);
@@ -102,6 +104,16 @@ class ScalarEnv final : public Env {
   [[nodiscard]] Lanes open(size_t block) const {
     return {blocks.first(block), state_.row(block), state_.fields(),
             obs_.row(block),     obs_.fields(),     streams_.of(block)};
+  }
+
+  XSIMD_INLINE void report(size_t block, Lane& lane) {
+    if constexpr (requires(double* numbers) { dynamics_.report(lane, numbers); }) {
+      if (traits.reported == 0) return;
+      Reports& own = reports[block];
+      own.rows.resize(own.rows.size() + traits.reported);
+      own.envs.push_back(lane.index);
+      dynamics_.report(lane, &own.rows[own.rows.size() - traits.reported]);
+    }
   }
 
   void restart_alone(const Lanes& all, size_t i) const {

@@ -13,7 +13,7 @@ Stepper::Stepper(Env& stepped)
       rows_(kTile, env.obs_width()),
       rewards_(kTile),
       flags_(kTile) {
-  require(env.blocks.size <= kTile && env.traits.can_pause, "this environment cannot be stepped");
+  require(env.blocks.size <= kTile && env.traits.thread_safe, "this environment cannot be stepped");
 }
 
 void Stepper::copy_obs(size_t block, float* obs) const {
@@ -50,6 +50,7 @@ void Stepper::list_state(StateList& state) { state.add("active", active_); }
 
 void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& results) {
   const Table obs = env.obs_table(obs_);
+  env.enter();
   std::fill_n(results.terminated, env.blocks.num_envs, false);
   std::fill_n(results.truncated, env.blocks.num_envs, false);
   for (size_t block = 0; block < env.blocks.count(); ++block) {

@@ -19,7 +19,7 @@ Estimator::Estimator(Model& learning, Batch& source)
       targets(source.add({.name = "targets"})),
       advantages(source.add({.name = "advantages"})),
       sums_(model.context, batch, 4 * model.spaces.dense + 4),
-      running_return_(batch.env.blocks, 1) {
+      running_return_(batch.blocks, 1) {
   require(model.spaces.fits(batch.env.traits.spaces), "the policy was made for other spaces");
 }
 
@@ -39,7 +39,7 @@ void Estimator::list_state(StateList& state) {
 
 template <class Visit>
 void Estimator::for_each_segment(size_t block, Visit visit) const {
-  const size_t lanes = batch.env.blocks.lanes(block);
+  const size_t lanes = batch.blocks.lanes(block);
   const size_t end = batch.slot(block, batch.steps[block]);
   const std::int32_t* flags = batch.endings();
   for (size_t lane = 0; lane < lanes; ++lane) {
@@ -128,7 +128,7 @@ void Estimator::update_reward_rate() {
 void Estimator::evaluate_critic(const Pass& pass) {
   model.evaluate(pass, inputs(), batch.samples(), values.data());
   ThreadPool& pool = model.context.pool;
-  const size_t cost = batch.env.blocks.num_envs * pass.cost + batch.count / 8;
+  const size_t cost = batch.blocks.num_envs * pass.cost + batch.count / 8;
   pool.run(batch.steps.size(), cost, [&](size_t block, size_t worker) {
     if (batch.steps[block] == 0) return;
     const auto evaluate = [&](Inputs from, Samples samples, Samples slots, const Column& to) {
@@ -138,7 +138,7 @@ void Estimator::evaluate_critic(const Pass& pass) {
         pool.poll(worker, kTile * pass.cost);
       }
     };
-    const size_t lanes = batch.env.blocks.lanes(block);
+    const size_t lanes = batch.blocks.lanes(block);
     const size_t end = batch.slot(block, batch.steps[block]);
     for (size_t first = end; first < end + lanes; first += kTile) {
       std::array<std::uint32_t, kTile> slots;
@@ -164,7 +164,7 @@ void Estimator::compute_targets() {
                         .reward_scale = reward_scale()};
   sums_.each(2 + settings.n_steps / kLanes, [&](size_t block, size_t worker) {
     const size_t first = batch.slot(block, 0);
-    const size_t lanes = batch.env.blocks.lanes(block);
+    const size_t lanes = batch.blocks.lanes(block);
     Transitions data{batch.steps[block], lanes, batch.rewards.data() + first,
                      batch.endings() + first};
     if (settings.bootstrap) {

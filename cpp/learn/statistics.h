@@ -12,19 +12,19 @@ class BatchSums {
       : pool_(context.pool),
         batch_(batch),
         reduce_(context.reduce),
-        parts_(std::min(batch.env.blocks.count(), kMaxParts), round_up(max_width, kLine)) {}
+        parts_(std::min(batch.blocks.count(), kMaxParts), round_up(max_width, kLine)) {}
 
   // Calls visit(block, worker) for every block, on all threads.
   template <class Visit>
   void each(size_t sample_cost, Visit visit) const {
-    pool_.run(batch_.env.blocks.count(), batch_.count * sample_cost, visit);
+    pool_.run(batch_.blocks.count(), batch_.count * sample_cost, visit);
   }
 
   // Calls add(block, sums) for every block, and returns the `width` totals over all processes.
   // After those come `peaks` more values, which are maxima and not sums.
   template <class Add>
   std::span<const double> sum(size_t width, size_t sample_cost, Add add, size_t peaks = 0) const {
-    const size_t blocks = batch_.env.blocks.count();
+    const size_t blocks = batch_.blocks.count();
     const size_t parts = std::min(blocks, kMaxParts);
     const size_t stride = parts_.size() / parts;
     pool_.run(parts, batch_.count * sample_cost, [&](size_t part, size_t worker) {

@@ -37,6 +37,23 @@ struct alignas(64) FinalObservations {
   std::vector<float> rows;
 };
 
+// What was collected elsewhere of the environments first_env + lane * env_step. Like a block of a
+// batch, it is in time order, with one more row of observations.
+struct Stretch {
+  size_t first_env;
+  size_t env_step;
+  size_t lanes;
+  size_t steps;
+  ConstTable obs;
+  ConstTable actions;
+  const float* log_probs;
+  const float* rewards;
+  const std::int32_t* flags;
+  const std::int32_t* first_age;
+  std::vector<std::uint32_t> final_slots;  // counted from its own first
+  const float* final_rows;
+};
+
 // Each block has its own stretch of slots, in time order: (step, lane), with one more row for what
 // follows the last step.
 class Batch {
@@ -45,10 +62,12 @@ class Batch {
   size_t block_stride_ = 0;
   Buffer<std::uint32_t> valid_;
 
+  void place(const Stretch& from);
+
  public:
   static constexpr size_t kMaxSlots = size_t{1} << 31;
 
-  explicit Batch(const Env& source);
+  Batch(const Env& source, Blocks cut);
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
   ~Batch() = default;
@@ -61,13 +80,16 @@ class Batch {
   void clear(bool of_whole_episodes);
   // Lists the slots of one block that hold a transition, from `place` in the list on.
   void list_valid(size_t block, size_t place, size_t transitions);
+  [[nodiscard]] Stretch stretch(size_t block) const;
+  // Becomes what one collector would have made of stretches that cover each environment once.
+  void assemble(std::span<const Stretch> stretches, bool of_whole_episodes);
 
   [[nodiscard]] size_t capacity() const { return capacity_; }
-  [[nodiscard]] size_t slots() const { return block_stride_ * env.blocks.count(); }
+  [[nodiscard]] size_t slots() const { return block_stride_ * blocks.count(); }
   [[nodiscard]] size_t slot(size_t block, size_t step) const {
-    return block * block_stride_ + step * env.blocks.lanes(block);
+    return block * block_stride_ + step * blocks.lanes(block);
   }
-  [[nodiscard]] size_t used(size_t block) const { return steps[block] * env.blocks.lanes(block); }
+  [[nodiscard]] size_t used(size_t block) const { return steps[block] * blocks.lanes(block); }
   [[nodiscard]] std::int32_t* endings() const { return flags.data<std::int32_t>(); }
   [[nodiscard]] Observations observations(size_t first_slot = 0) const {
     return {obs.table().from(first_slot).read_only(), env.traits.masked, true};
@@ -75,6 +97,7 @@ class Batch {
   [[nodiscard]] Samples samples() const { return {valid_.data(), 0, count}; }
 
   const Env& env;
+  const Blocks blocks;
   const Column& obs;
   const Column& actions;
   const Column& log_probs;

@@ -11,11 +11,13 @@ constexpr size_t kFirstCapacity = 16;
 
 Collector::Collector(Env& source)
     : env(source),
-      batch(env),
+      batch(env, env.batch_blocks()),
+      written_(batch.blocks.size == env.blocks.size ? batch : staged_.emplace(env, env.blocks)),
       streams_(env.blocks),
       noise_(env.blocks, env.traits.spaces.action_width() + 1),
       age_(env.blocks, 1),
       total_(env.blocks, 1),
+      return_sums_(env.blocks, 1),
       weight_(env.blocks, 1),
       fresh_noise_(env.blocks, noise_.fields()),
       applied_(env.blocks, env.traits.spaces.action_width()),
@@ -63,43 +65,56 @@ void Collector::run(Model& model, const Plan& plan, Population population) {
   require(!whole || plan.time_limit > 0, "whole episodes need a time limit");
   const size_t blocks = std::min(population.count, env.blocks.count());
   batch.clear(whole);
+  written_.clear(whole);
   const size_t expected =
       std::max({plan.steps, plan.min_steps, plan.episodes / env.blocks.num_envs});
   const size_t rows = whole ? std::max(expected, kFirstCapacity) : plan.steps;
-  batch.grow(plan.keep_steps ? rows : kFirstCapacity);
-  for (Progress& progress : progress_) {
+  written_.grow(plan.keep_steps ? rows : kFirstCapacity);
+  for (size_t block = 0; block < progress_.size(); ++block) {
+    Progress& progress = progress_[block];
     progress.tally = {};
     progress.row = progress.live = 0;
     progress.episodes.clear();
+    std::fill_n(return_sums_.row(block), env.blocks.lanes(block), 0.0);
   }
-  // If this rollout is cut short, the environments may be left in the middle of a step.
-  const bool restart =
-      std::exchange(must_restart_, 1) != 0 || env.stale() || (whole && !env.traits.can_pause);
+  const bool restart = restarts(plan);
+  must_restart_ = 1;  // if this rollout is cut short, environments may be left in mid-step
   // A narrow block pays for whole vectors, and each step has a fixed cost as well.
   const size_t step_cost =
       200 + round_up(env.blocks.size, 4) * (model.acting.cost + env.traits.cost);
   const size_t cost = blocks * step_cost * (whole ? std::max(expected, last_rows_) : plan.steps);
   for (bool first = true;; first = false) {
-    model.context.pool.run(blocks, env.traits.thread_safe ? cost : 0,
-                           [&](size_t block, size_t worker) {
-                             if (first) begin(plan, block, restart);
-                             Progress& progress = progress_[block];
-                             const float* weights = population.first + block * population.stride;
-                             while (progress.live > 0) {
-                               if (progress.row == batch.capacity()) {
-                                 if (plan.keep_steps) break;
-                                 progress.row = 0;
-                                 env.observe(block, batch.obs.table().from(batch.slot(block, 0)));
-                               }
-                               advance(model, weights, plan, block, worker);
-                               model.context.pool.poll(worker, step_cost);
-                             }
-                             batch.steps[block] = plan.keep_steps ? progress.row : 0;
-                           });
+    model.context.pool.run(
+        blocks, env.traits.thread_safe ? cost : 0, [&](size_t block, size_t worker) {
+          if (first) begin(plan, block, restart);
+          Progress& progress = progress_[block];
+          const float* weights = population.first + block * population.stride;
+          while (progress.live > 0) {
+            if (progress.row == written_.capacity()) {
+              if (plan.keep_steps) break;
+              progress.row = 0;
+              env.observe(block, written_.obs.table().from(written_.slot(block, 0)));
+            }
+            advance(model, weights, plan, block, worker);
+            model.context.pool.poll(worker, step_cost);
+          }
+          written_.steps[block] = plan.keep_steps ? progress.row : 0;
+        });
     if (std::ranges::all_of(progress_, [](const Progress& p) { return p.live == 0; })) break;
-    batch.grow(2 * batch.capacity());
+    written_.grow(2 * written_.capacity());
   }
   must_restart_ = whole && !env.traits.can_pause ? 1 : 0;
+}
+
+bool Collector::restarts(const Plan& plan) const {
+  if (must_restart_ != 0 || env.stale()) return true;
+  if (plan.steps > 0) return false;
+  bool under_way = !env.traits.can_pause;
+  for (size_t block = 0; block < env.blocks.count() && !under_way; ++block) {
+    const std::span ages(age_.row(block), env.blocks.lanes(block));
+    under_way = std::ranges::any_of(ages, [](std::int32_t steps) { return steps != 0; });
+  }
+  return under_way;
 }
 
 void Collector::begin(const Plan& plan, size_t block, bool restart) {
@@ -107,14 +122,12 @@ void Collector::begin(const Plan& plan, size_t block, bool restart) {
   const size_t envs = plan.per_block ? lanes : env.blocks.num_envs;
   const size_t first = plan.per_block ? 0 : env.blocks.first(block);
   std::int32_t* age = age_.row(block);
-  const bool under_way =
-      std::any_of(age, age + lanes, [](std::int32_t steps) { return steps != 0; });
-  if (restart || (plan.steps == 0 && under_way)) {
+  if (restart) {
     env.reset(block);
     std::fill_n(age, lanes, 0);
     std::fill_n(total_.row(block), lanes, 0.0);
   }
-  std::copy_n(age, lanes, batch.first_age.row(block));
+  std::copy_n(age, lanes, written_.first_age.row(block));
   std::fill_n(weight_.row(block), lanes, 1.0);
   Progress& progress = progress_[block];
   const size_t each = plan.episodes / envs;
@@ -129,7 +142,7 @@ void Collector::begin(const Plan& plan, size_t block, bool restart) {
   }
   progress.listed = 0;
   progress.elapsed = 0;
-  env.observe(block, batch.obs.table().from(batch.slot(block, 0)));
+  env.observe(block, written_.obs.table().from(written_.slot(block, 0)));
 }
 
 // The network sees only lanes that are still going, packed together.
@@ -150,7 +163,7 @@ Samples Collector::acting_lanes(size_t block) {
 void Collector::advance(Model& model, const float* weights, const Plan& plan, size_t block,
                         size_t worker) {
   Progress& progress = progress_[block];
-  const size_t slot = batch.slot(block, progress.row);
+  const size_t slot = written_.slot(block, progress.row);
   if (!plan.deterministic) draw_noise(model, plan, block);
   const Samples lanes = acting_lanes(block);
   if (env.traits.thread_safe) {
@@ -163,13 +176,13 @@ void Collector::advance(Model& model, const float* weights, const Plan& plan, si
     });
   }
   announce_step(env.blocks.lanes(block), active_.row(block), age_.row(block), plan.time_limit,
-                batch.endings() + slot);
+                written_.endings() + slot);
   env.step(block, {.actions = {applied_.row(block), 1, applied_.stride()},
                    .keep_final = plan.keep_final,
-                   .obs = batch.obs.table().from(slot + env.blocks.lanes(block)),
+                   .obs = written_.obs.table().from(slot + env.blocks.lanes(block)),
                    .final_obs = final_obs(block),
-                   .rewards = batch.rewards.data() + slot,
-                   .flags = batch.endings() + slot});
+                   .rewards = written_.rewards.data() + slot,
+                   .flags = written_.endings() + slot});
   account(plan, block, slot);
   ++progress.row;
   if (++progress.elapsed == plan.steps) progress.live = 0;
@@ -205,10 +218,10 @@ void Collector::draw_noise(const Model& model, const Plan& plan, size_t block) {
 
 void Collector::choose(Model& model, const float* weights, const Plan& plan, size_t block,
                        Samples lanes, size_t worker) {
-  const size_t slot = batch.slot(block, progress_[block].row);
+  const size_t slot = written_.slot(block, progress_[block].row);
   const size_t width = model.spaces.action_width();
   const Distribution& distribution = model.distribution;
-  DistributionTile& head = model.infer(weights, worker, {batch.observations(slot)}, lanes);
+  DistributionTile& head = model.infer(weights, worker, {written_.observations(slot)}, lanes);
   if (plan.deterministic) distribution.mode(head);
   if (!plan.deterministic || plan.keep_log_probs) distribution.prepare(head, plan.keep_log_probs);
   if (!plan.deterministic) {
@@ -218,17 +231,18 @@ void Collector::choose(Model& model, const float* weights, const Plan& plan, siz
   if (plan.keep_log_probs) {
     TileRow row;
     distribution.log_prob(head, row);
-    scatter(row.data(), 1, lanes, {batch.log_probs.data() + slot});
+    scatter(row.data(), 1, lanes, {written_.log_probs.data() + slot});
   }
-  if (plan.keep_steps) scatter(head.actions.data(), width, lanes, batch.actions.table().from(slot));
+  if (plan.keep_steps)
+    scatter(head.actions.data(), width, lanes, written_.actions.table().from(slot));
   distribution.clip(head);
   scatter(head.actions.data(), width, lanes, {applied_.row(block), 1, applied_.stride()});
 }
 
 void Collector::account(const Plan& plan, size_t block, size_t slot) {
   const size_t lanes = env.blocks.lanes(block);
-  std::int32_t* flags = batch.endings() + slot;
-  float* rewards = batch.rewards.data() + slot;
+  std::int32_t* flags = written_.endings() + slot;
+  float* rewards = written_.rewards.data() + slot;
   const std::int32_t* active = active_.row(block);
   std::int32_t* age = age_.row(block);
   size_t transitions = 0;
@@ -264,9 +278,9 @@ Table Collector::final_obs(size_t block) const {
 }
 
 void Collector::keep_final(size_t block, size_t lane, size_t slot) {
-  FinalObservations& ended = batch.finals[block];
+  FinalObservations& ended = written_.finals[block];
   const Table from = final_obs(block);
-  for (size_t i = 0; i < batch.obs.width; ++i) ended.rows.push_back(from.at(lane, i));
+  for (size_t i = 0; i < written_.obs.width; ++i) ended.rows.push_back(from.at(lane, i));
   ended.slots.push_back(static_cast<std::uint32_t>(slot));
 }
 
@@ -277,7 +291,7 @@ void Collector::end_episode(const Plan& plan, size_t block, size_t lane, std::in
   Tally& tally = progress.tally;
   ++tally.episodes;
   tally.terminations += (flags & kTerminated) != 0 ? 1 : 0;
-  tally.return_sum += total;
+  return_sums_.row(block)[lane] += total;
   tally.length_sum += length;
   tally.longest = std::max(tally.longest, length);
   if (plan.keep_episodes)
@@ -294,7 +308,11 @@ void Collector::end_episode(const Plan& plan, size_t block, size_t lane, std::in
 
 Tally Collector::tally() const {
   Tally sum;
-  for (const Progress& progress : progress_) sum.add(progress.tally);
+  for (size_t block = 0; block < progress_.size(); ++block) {
+    sum.add(progress_[block].tally);
+    const double* returns = return_sums_.row(block);
+    sum.return_sum = std::accumulate(returns, returns + env.blocks.lanes(block), sum.return_sum);
+  }
   return sum;
 }
 
@@ -306,7 +324,14 @@ Tally Collector::finish(ThreadPool& pool, const Plan& plan) {
     last_rows_ = std::max(last_rows_, progress.elapsed);
   }
   const Tally sum = tally();
-  if (plan.keep_steps) {
+  if (plan.keep_steps && staged_) {
+    std::vector<Stretch> stretches;
+    stretches.reserve(progress_.size());
+    for (size_t block = 0; block < progress_.size(); ++block) {
+      stretches.push_back(staged_->stretch(block));
+    }
+    batch.assemble(stretches, staged_->whole_episodes);
+  } else if (plan.keep_steps) {
     pool.run(progress_.size(), sum.steps / 2, [&](size_t block, size_t) {
       batch.list_valid(block, progress_[block].place, progress_[block].tally.steps);
     });

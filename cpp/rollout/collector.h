@@ -1,6 +1,8 @@
 // The one rollout: for training, for evaluation and for populations.
 #pragma once
 
+#include <optional>
+
 #include "model/model.h"
 #include "rollout/batch.h"
 
@@ -33,7 +35,7 @@ struct Tally {
   size_t steps = 0;
   size_t episodes = 0;
   size_t terminations = 0;
-  double return_sum = 0;
+  double return_sum = 0;  // added up by environment, and then over those in order
   double length_sum = 0;
   std::int32_t longest = 0;
 
@@ -41,7 +43,6 @@ struct Tally {
     steps += other.steps;
     episodes += other.episodes;
     terminations += other.terminations;
-    return_sum += other.return_sum;
     length_sum += other.length_sum;
     longest = std::max(longest, other.longest);
   }
@@ -66,7 +67,9 @@ class Collector {
   [[nodiscard]] std::vector<Episode> episodes() const;
   // Of the last rollout, even one that failed.
   [[nodiscard]] Tally tally() const;
-  [[nodiscard]] const Tally& tally(size_t block) const { return progress_[block].tally; }
+  [[nodiscard]] double return_sum(size_t index) const { return return_sums_.at(index); }
+  // Whether a rollout by that plan begins with new episodes in every environment.
+  [[nodiscard]] bool restarts(const Plan& plan) const;
   void list_state(StateList& state);
 
   Env& env;
@@ -96,6 +99,10 @@ class Collector {
   Samples acting_lanes(size_t block);
   Tally finish(ThreadPool& pool, const Plan& plan);
 
+  // Where the environments are stepped in smaller blocks than the batch has, they write here.
+  std::optional<Batch> staged_;
+  Batch& written_;
+
   // What carries over from one rollout to the next.
   Streams streams_;
   LaneArray<float> noise_;
@@ -103,6 +110,7 @@ class Collector {
   LaneArray<double> total_;
   std::int32_t must_restart_ = 1;
 
+  LaneArray<double> return_sums_;
   LaneArray<double> weight_;  // discount^age, in whole episodes
   LaneArray<float> fresh_noise_;
   LaneArray<float> applied_;  // the clipped actions

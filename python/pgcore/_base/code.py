@@ -3,6 +3,7 @@
 import dis
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -11,6 +12,12 @@ _LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "scipy"}
 
 def in_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def is_installed(module: str | None) -> bool:
+    """Whether it has been imported from where pip puts packages."""
+    folders = Path(getattr(sys.modules.get(module or ""), "__file__", None) or "").parts
+    return "site-packages" in folders or "dist-packages" in folders
 
 
 def codes(code: CodeType) -> Iterator[CodeType]:

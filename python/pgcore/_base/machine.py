@@ -36,3 +36,9 @@ def memory_limit() -> int:
         return sys.maxsize
     limits = [*_limits("memory.max"), *_limits("memory/memory.limit_in_bytes")]
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(n for (n,) in limits)])
+
+
+def library_threads(threads: int) -> dict[str, str]:
+    """The variables that hold a new process's numerical libraries to that many threads."""
+    names = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+    return dict.fromkeys(names, str(threads))

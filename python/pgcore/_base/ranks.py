@@ -45,11 +45,13 @@ class Ranks:
         """Rank 0's value."""
         return value if self.size == 1 else self.comm.bcast(value)
 
+    def all(self, value: Any) -> list[Any]:
+        """Every rank's value."""
+        return [value] if self.size == 1 else list(self.comm.allgather(value))
+
     def require_same(self, **values: Any) -> None:
         """Raises on every rank unless all gave equal values. Others would diverge, or hang."""
-        if self.size == 1:
-            return
-        gathered = self.comm.allgather(values)
+        gathered = self.all(values) if self.size > 1 else []
         for rank, theirs in enumerate(gathered):
             for name, value in theirs.items():
                 if value != gathered[0].get(name):

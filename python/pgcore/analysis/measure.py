@@ -114,6 +114,7 @@ def measure_estimator(
     with closing(Trainer(env, config, seed=seed, threads=threads, init=policy)) as trainer:
         size = trainer.policy.size
         core.require_room(12.0 * estimates * size)  # float32, and float64 for the variance
+        trainer.method.expect(estimates * config.num_envs * (config.num_steps or 1))
         draws = _Draws(trainer, burn_in)
         draws.prime()
         if values is not None:

@@ -50,6 +50,7 @@ class Progress(Record):
     episode_return: float | None
     episode_length: float | None
     last_decay: Fraction
+    reported: dict[Name, float] = {}
 
 
 class TrainerRecord(Record):

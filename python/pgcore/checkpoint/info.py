@@ -19,7 +19,6 @@ from pgcore.presets import config_class
 ARRAY_SETTINGS = ("init_probs", "init_mean", "init_weights", "action_scale")
 MAX_KWARG_BYTES = 2**16
 MAX_PYTHON_ENVS = 4096
-MAX_PROCESSES = 64
 _WORD = re.compile(r"[\w -]*")  # with no dot, colon or slash, it is no path and no import
 
 
@@ -87,9 +86,8 @@ def _safe_id(record: TrainerRecord, config: Config) -> str | None:
         return None  # the id means another environment here than it did there
     if record.env.native:
         return env_id if env_id in BUILT_IN else None
-    most = MAX_PROCESSES if config.async_envs else MAX_PYTHON_ENVS
     known = env_id in gymnasium.registry
-    return env_id if known and getattr(config, "num_envs", 1) <= most else None
+    return env_id if known and getattr(config, "num_envs", 1) <= MAX_PYTHON_ENVS else None
 
 
 def summarize(archive: Archive) -> Info:

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from pgcore._base import mpi
 from pgcore.analysis.comparison import compare
+from pgcore.analysis.comparison.curves import check_recorded
 from pgcore.analysis.comparison.folder import MANIFEST, Folder
 from pgcore.analysis.comparison.plotting import check_plot
 from pgcore.cli.errors import UsageError
@@ -42,7 +43,11 @@ def _parser() -> Parser:
     parser = Parser("compare", __doc__, epilog=_EPILOG)
     add = parser.add_argument
     switch = argparse.BooleanOptionalAction
-    add("env", nargs="*", help="environment ids, or one TOML file that describes the comparison")
+    add(
+        "env",
+        nargs="*",
+        help="ids or module:function, or one TOML file that describes the comparison",
+    )
     add("--config", metavar="FILE", help="the TOML file; flags override it")
     add("--algo", nargs="+", action="extend", help="algorithms to compare [ppo]")
     add("--grid", nargs="+", action="extend", metavar="NAME=A,B", help="try every combination")
@@ -161,6 +166,7 @@ def main(argv: list[str]) -> int:
     panels = args.panels or (None if fixed else in_file)
     if args.plot:
         check_plot(args.plot)
+    check_recorded(args.y)
     folder = Folder(args.out)
     try:
         result = compare(
@@ -183,6 +189,6 @@ def main(argv: list[str]) -> int:
         print(f'For a plot, run pip install ".[plot]" and then pgcore plot {out}')
     elif any(len(run.curve) for run in result.runs):
         path = args.plot or out / "curves.png"
-        result.plot(path, args.x, args.statistic)
+        result.plot(path, args.x, args.statistic, y=args.y)
         print(f"Wrote {path}")
     return 1 if result.failures else 0

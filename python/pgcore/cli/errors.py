@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from pgcore._base import core
 from pgcore._base.checks import did_you_mean
+from pgcore._base.processes.errors import packages_in
 
 
 class UsageError(ValueError):
@@ -35,9 +36,7 @@ _OUR_PACKAGES = sys.stdlib_module_names | {
 
 def report(error: Exception) -> int:
     """Prints the error and returns the exit status: 2 for a wrong flag or setting, else 1."""
-    if isinstance(error.__cause__, core.EnvFailure) and not os.environ.get("PGCORE_TRACEBACK"):
-        error = error.__cause__  # a worker's exception, in one line
-    expected = isinstance(error, _BAD_INPUT) and not _from_user_code(error)
+    expected = isinstance(error, _BAD_INPUT) and packages_in(error) <= _OUR_PACKAGES
     if not expected or os.environ.get("PGCORE_TRACEBACK"):
         traceback.print_exception(error)
         return 1
@@ -69,10 +68,3 @@ def _describe_setting(problem: Any) -> str:
         hint = did_you_mean(str(given), problem["ctx"]["expected"].split("'")[1::2])
     text = text.replace("a valid tuple", "a list, such as [64, 64]").removeprefix("Input ")
     return f"{name} {text[0].lower()}{text[1:]}, not {given!r:.80}{hint}"
-
-
-def _from_user_code(error: BaseException) -> bool:
-    frames = traceback.walk_tb(error.__traceback__)
-    packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
-    cause = error.__cause__
-    return not packages <= _OUR_PACKAGES or (cause is not None and _from_user_code(cause))

@@ -36,7 +36,7 @@ def main(argv: list[str]) -> None:
     add("--gamma", type=float, metavar="X", help="the discount [1]")
     add("--max-episode-steps", type=int, metavar="N", help="truncate episodes here [the run's]")
     add("--threads", type=int, metavar="N", help="[all cores]")
-    add("--gif", metavar="FILE", help="also record one episode, with Gymnasium's renderer")
+    add("--gif", metavar="FILE", help="also record one episode, with the environment's renderer")
     args = parser.parse(argv)
 
     path = runs.saved_file(args.run, args.best)

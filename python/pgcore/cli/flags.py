@@ -12,6 +12,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pgcore._base.checks import did_you_mean
 from pgcore.cli.errors import UsageError
 from pgcore.config import ALGORITHMS, FOREIGN_NAMES, Config
+from pgcore.config.base import is_switch
 
 SETTING_TYPES: dict[str, Any] = {
     name: field.annotation
@@ -53,7 +54,7 @@ def add_settings(parser: Parser, names: Iterable[str] = SETTING_TYPES) -> None:
     """Adds the settings of all algorithms, unlisted: `settings_help` lists one algorithm's."""
     for name in names:
         options: dict[str, Any] = {}
-        if SETTING_TYPES[name] is bool:
+        if is_switch(SETTING_TYPES[name]):
             options = {"action": argparse.BooleanOptionalAction}
         elif name == "env_kwargs":
             options = {"action": "extend", "nargs": "+"}
@@ -109,7 +110,7 @@ def settings_help(config: Config) -> str:
     lines = [f"settings of {config.algo} (--algo NAME --help lists another's):"]
     for name, field in type(config).model_fields.items():
         flag, value = flag_of(name), getattr(config, name)
-        if field.annotation is bool:
+        if is_switch(field.annotation):
             usage = f"{flag}, --no-{flag[2:]}"
         elif get_origin(field.annotation) is Literal:
             usage = f"{flag} {'|'.join(get_args(field.annotation))}"

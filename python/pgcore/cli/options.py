@@ -11,6 +11,7 @@ from pgcore._base.files import atomic_write
 from pgcore.cli import flags
 from pgcore.cli.errors import UsageError, describe
 from pgcore.training import runs
+from pgcore.training.callbacks import RETURN, Criterion
 
 
 class Options(BaseModel):
@@ -34,6 +35,10 @@ class Options(BaseModel):
     )
     keep_best: bool = Field(False, description="save the best evaluated policy as best.npz")
     stop_at_return: float | None = Field(None, description="stop when an evaluation reaches this")
+    metric: str = Field(
+        RETURN, description="what those two go by: return, success_rate or info/KEY [return]"
+    )
+    minimize: bool = Field(False, description="less of that is better")
     tensorboard: bool = Field(False, description="log to the run's tensorboard/ folder")
 
     @property
@@ -49,6 +54,8 @@ def add_flags(parser: flags.Parser) -> None:
         flag = flags.flag_of(name)
         if field.annotation is bool:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=field.description)
+        elif field.annotation is str:
+            group.add_argument(flag, metavar="KEY", help=field.description)
         else:
             group.add_argument(flag, type=_number, metavar="X", help=field.description)
 
@@ -72,6 +79,10 @@ def choose(args: argparse.Namespace, resumed: str | None) -> Options:
         )
     if getattr(args, "eval_deterministic", False) and not options.evaluates:
         raise UsageError("--eval-deterministic is for periodic evaluations: add --eval-every")
+    Criterion(options.metric, options.minimize)  # refused before a run folder is made
+    judges = options.keep_best or options.stop_at_return is not None
+    if not judges and ("metric" in vars(args) or getattr(args, "minimize", False)):
+        raise UsageError("--metric and --minimize are for --keep-best and --stop-at-return")
     if options.tensorboard:
         require("tensorboardX", extra="tensorboard")
     return options

@@ -11,6 +11,7 @@ from pgcore.cli.flags import Parser
 def add_plot_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("--x", choices=X_LABELS, default="steps", help="the plot's horizontal axis [steps]")
+    add("--y", metavar="KEY", help="the metric, such as success_rate or info/KEY [the return]")
     add("--statistic", choices=STATISTICS, default="mean", help="its average over seeds [mean]")
     add("--panels", metavar="SETTING", help="a panel for each value of a setting that varies")
 
@@ -23,5 +24,5 @@ def main(argv: list[str]) -> None:
     add_plot_flags(parser)
     args = parser.parse(argv)
     check_plot(args.out)
-    plot_curves(read_curves(args.folder), args.out, args.x, args.statistic, args.panels)
+    plot_curves(read_curves(args.folder, args.y), args.out, args.x, args.statistic, args.panels)
     print(f"Wrote {args.out}")

@@ -16,7 +16,9 @@ def score_line(
         name = objective.replace("-", " ")
     low, high = result.ci
     spread = "all equal" if result.all_equal else f"95% interval {low:.5g} to {high:.5g}"
+    reported = "".join(f"\n  {metric} {mean:.5g}" for metric, mean in result.metrics.items())
     return (
         f"{name} {result.mean:.5g} ({spread}) over "
         f"{len(result.returns)} episodes, {'most likely' if deterministic else 'sampled'} actions"
+        f"{reported}"
     )

@@ -46,7 +46,7 @@ class StopSignals:
 
     def _handle(self, number: int, _: object) -> None:
         if os.getpid() != self._pid:
-            # A forked environment worker outlives Ctrl-C, so that the iteration can finish.
+            # A forked worker of the user's AsyncVectorEnv outlives Ctrl-C, to end the iteration.
             if number == signal.SIGTERM:
                 os._exit(128 + number)
         elif not self.received:

@@ -26,7 +26,7 @@ Settings come from the algorithm's defaults, then the preset, then --config, the
 def _parser() -> flags.Parser:
     parser = flags.Parser("train", DESCRIPTION, add_help=False, usage="%(prog)s ENV [flags]")
     add = parser.add_argument
-    add("name", nargs="?", metavar="ENV", help="an id, module:Env-v0, or a compiled library")
+    add("name", nargs="?", metavar="ENV", help="an id, module:Env-v0, module:make, or a library")
     add("-h", "--help", action="store_true", help="show this, with the settings for ENV and --algo")
     add("--env", help="the same as ENV")
     add("--algo", metavar="NAME", help=f"{', '.join(ALGORITHMS)} [{presets.DEFAULT_ALGORITHM}]")

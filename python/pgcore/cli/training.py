@@ -103,10 +103,11 @@ def _callbacks(
         active.append(evaluation)
     if run.writes and (options.evaluates or (run.folder / runs.EVALUATIONS).exists()):
         active.append(_evaluation_log(run.evaluations_log(), evaluation))
+    criterion = options.model_dump(include={"metric", "minimize"})
     if options.keep_best:
-        active.append(callbacks.KeepBest(run.folder / runs.BEST, evaluation))
+        active.append(callbacks.KeepBest(run.folder / runs.BEST, evaluation, **criterion))
     if options.stop_at_return is not None:
-        active.append(callbacks.StopAtReturn(options.stop_at_return, evaluation))
+        active.append(callbacks.StopAtReturn(options.stop_at_return, evaluation, **criterion))
     if options.tensorboard:
         active.append(outputs.enter_context(callbacks.TensorBoard(run.folder / "tensorboard")))
     return active
@@ -117,7 +118,8 @@ def _evaluation_log(log: CsvLog, evaluation: callbacks.Evaluate) -> Callback:
         if "eval_return" in metrics:
             low, high = evaluation.history[-1][1].ci
             row = {name: metrics[name] for name in ("iteration", "steps", "eval_return")}
-            log(trainer, row | {"low": low, "high": high})
+            reported = {name: metrics[name] for name in metrics if name.startswith("eval_")}
+            log(trainer, row | {"low": low, "high": high} | reported)
 
     return write
 

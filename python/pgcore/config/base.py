@@ -59,6 +59,10 @@ def setting_hint(name: str, known: Iterable[str]) -> str:
     return did_you_mean(name, known)
 
 
+def is_switch(annotation: Any) -> bool:
+    return annotation in (bool, bool | None)
+
+
 def _listed(value: Any) -> Any:
     return (value,) if isinstance(value, Real) else value
 
@@ -131,8 +135,8 @@ class Config(BaseModel):
     """Truncate episodes here, in place of the environment's own limit."""
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the environment's id or factory."""
-    async_envs: bool = False
-    """Run each Python environment in a process of its own."""
+    async_envs: bool | None = None
+    """Step Python environments in up to `threads` worker processes. By default, where it pays."""
 
     @classmethod
     def with_implied(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,7 +163,7 @@ class Config(BaseModel):
                 hint = hint or setting_hint(str(name), cls.model_fields)
                 raise ValueError(f"{cls.algo} has no setting {name!r}{hint}")
             items = value if isinstance(value, list | tuple) else [value]
-            if bool in map(type, items) and cls.model_fields[name].annotation is not bool:
+            if bool in map(type, items) and not is_switch(cls.model_fields[name].annotation):
                 raise ValueError(f"{name} cannot be {value}")
         return cls.with_implied(settings)
 
@@ -249,7 +253,7 @@ class Config(BaseModel):
             yield ["state_std", "init_std", "init_mean", "action_scale"], "the actions are discrete"
         if self.normalize_obs and not situation.dense:
             yield ["normalize_obs"], "the observations are discrete"
-        if situation.native:
+        if situation.native and self.async_envs:
             yield ["async_envs"], "the environment runs in the core, on threads"
         if not self.hidden and not (self.uses_critic and getattr(self, "critic_hidden", None)):
             yield ["activation"], "there is no hidden layer"

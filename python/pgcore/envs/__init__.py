@@ -16,7 +16,7 @@ from pgcore.envs.vector import NativeVectorEnv, VectorSource
 
 EnvLike: TypeAlias = (
     "str | os.PathLike[str] | Source | gymnasium.Env[Any, Any]"
-    " | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[..., gymnasium.Env[Any, Any]]"
+    " | gymnasium.vector.VectorEnv[Any, Any, Any] | Callable[..., Any]"
 )
 
 _MAKERS: dict[str, Callable[..., Source]] = {**CLASSIC_CONTROL, **TOY_ENVS}
@@ -34,7 +34,7 @@ def is_built_in(env: object, env_kwargs: Mapping[str, Any] | None = None) -> boo
 
 
 def resolve(
-    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool = False
+    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool | None = False
 ) -> Source:
     kwargs = dict(env_kwargs or {})
     if isinstance(env, str) and is_built_in(env, kwargs):
@@ -47,14 +47,14 @@ def resolve(
         if kwargs:
             raise ValueError("env_kwargs are for an id or a factory, not for an environment object")
         return env if isinstance(env, Source) else VectorSource(env)
-    from pgcore.envs.gym.source import gymnasium_source
+    from pgcore.envs.gym.finding import gymnasium_source
 
-    return gymnasium_source(env, kwargs, async_envs)
+    return resolve(gymnasium_source(env, kwargs, async_envs), None, async_envs)
 
 
 @contextmanager
 def borrowed(
-    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool = False
+    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, async_envs: bool | None = False
 ) -> Iterator[Source]:
     """The Source for one call. It is closed afterwards, unless it is the caller's own."""
     source = resolve(env, env_kwargs, async_envs)

@@ -29,6 +29,8 @@ class Source(ABC):
     """Set where the user's own objects are the environments."""
     own_limit: int | None = None
     """The limit that a Python environment applies itself, counting steps in its own way."""
+    info_keys: tuple[str, ...] = ()
+    """The names of the numbers that a native environment reports of each episode."""
     applies_limit = True
     """Whether pgcore truncates at `time_limit`. If not, that only reports `own_limit`."""
 

@@ -66,7 +66,18 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         rows, rewards, terminated, truncated = self._stepper.step(taken, self.time_limit)
         self._obs_stale = False
         obs, info = self._observe(rows)
+        if self.source.info_keys:
+            info |= self._reports()
         return obs, rewards, terminated, truncated, info
+
+    def _reports(self) -> dict[str, Any]:
+        """In Gymnasium's form, where `_key` says which environments gave `key`."""
+        ended, rows = self.native.reports()
+        info: dict[str, Any] = {}
+        for key, numbers in zip(self.source.info_keys if len(ended) else (), rows.T, strict=False):
+            info[key], info[f"_{key}"] = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
+            info[key][ended], info[f"_{key}"][ended] = numbers, True
+        return info
 
     def _observe(self, rows: Rows) -> tuple[Any, dict[str, Any]]:
         if not self._masked:
@@ -120,6 +131,7 @@ class VectorSource(Source):
         self._inner = inner = envs.source
         super().__init__(inner.name, inner.observation_space, inner.action_space, envs.time_limit)
         self.fixed_num_envs = envs.num_envs
+        self.info_keys = inner.info_keys
 
     @property
     def original(self) -> Source:

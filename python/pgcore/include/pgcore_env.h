@@ -1,6 +1,6 @@
 /* The C interface between pgcore and a compiled environment.
  *
- * A shared library exports the four functions at the end. They describe ONE environment; pgcore
+ * A shared library exports the functions at the end. They describe ONE environment; pgcore
  * owns every array, and calls reset and step for many environments from many threads at once, so
  * they must keep nothing between calls outside `state`. Denormal floats count as zero in them.
  */
@@ -56,6 +56,14 @@ PGCORE_EXPORT int32_t pgcore_env_reset(double* state, float* obs, const double* 
 /* Advances `state`, and writes `obs` and `reward`. The action is within its bounds. */
 PGCORE_EXPORT int32_t pgcore_env_step(double* state, const float* action, float* obs,
                                       double* reward, const double* params, struct pgcore_rng* rng);
+
+/* Optional, both or neither: named numbers about each episode, such as "is_success". */
+/* The names in UTF-8, at most 256, and then a null pointer. */
+PGCORE_EXPORT const char* const* pgcore_env_info_names(void);
+/* Writes a number for each name, or NaN for none, from the state that an episode ended in. It
+ * returns PGCORE_RUNNING. */
+PGCORE_EXPORT int32_t pgcore_env_info(const double* state, double* numbers, const double* params,
+                                      struct pgcore_rng* rng);
 
 #ifdef __cplusplus
 }

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import numpy as np
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from pgcore._base import core
 from pgcore._base.checks import check_seed, check_threads, did_you_mean, switch, whole_number
 from pgcore.config import Config, Objective
-from pgcore.envs import EnvLike, borrowed
+from pgcore.envs import EnvLike, borrowed, reports
 from pgcore.envs.source import TimeLimit
 from pgcore.model.policy import Policy, require_policy
+from pgcore.sampling.opening import open_collector
 
 # Past every training index, so that one seed never evaluates on the episodes it trained on.
 EVALUATION_STREAMS = 2**32
@@ -33,6 +35,18 @@ class Evaluation:
     returns: NDArray[np.float64]
     """Each episode's value of the objective."""
     lengths: NDArray[np.int64]
+    info: reports.Columns = field(default_factory=dict)
+    """Each episode's `success_rate`, 0 or 1, and its `info/<key>`s, NaN where it gave none."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The means of `info`."""
+        return reports.means(reports.totals(self.info))
+
+    @property
+    def success_rate(self) -> float:
+        """NaN if no episode gave `is_success`."""
+        return self.metrics.get(reports.SUCCESS_RATE, math.nan)
 
     @property
     def mean(self) -> float:
@@ -54,6 +68,8 @@ class Evaluation:
     def __repr__(self) -> str:
         low, high = self.ci
         spread = "all returns equal" if self.all_equal else f"ci=({low:.6g}, {high:.6g})"
+        if reports.SUCCESS_RATE in self.info:
+            spread += f", success_rate={self.success_rate:.4g}"
         return f"Evaluation(mean={self.mean:.6g}, {spread}, episodes={len(self.returns)})"
 
 
@@ -87,18 +103,19 @@ def evaluate(
     max_episode_steps: int | None = None,
     num_envs: int | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
-    async_envs: bool = False,
+    async_envs: bool | None = None,
     threads: int | None = None,
 ) -> Evaluation:
     """Plays whole episodes, an equal share in each environment, and reports their returns.
 
     By default these are the environment's own, undiscounted. `average-reward` is each episode's
     reward per step, and `average-value` is that over 1 - gamma. `threads` is by default the
-    policy's own number.
+    policy's own number, and `async_envs` is the setting of that name.
     """
     require_policy(policy)
     episodes = whole_number("episodes", episodes, 1, 10**8)
     check_objective(objective, gamma)
+    async_envs = None if async_envs is None else switch("async_envs", async_envs)
     per_step = objective.startswith("average")
     if threads is not None and check_threads(threads) != policy.context.threads:
         policy = Policy.from_archive(policy.archive(), threads)
@@ -110,9 +127,6 @@ def evaluate(
             num_envs, min(episodes, _NATIVE_ENVS if source.native else _PYTHON_ENVS)
         )
         limit = TimeLimit(source, max_episode_steps, whole_episodes=True)
-        collector = core.Collector(source.open(count))
-        policy.require_masks_from(source.name, collector.masked)
-        collector.seed(check_seed(seed), EVALUATION_STREAMS)
         plan = core.Plan(
             episodes=episodes,
             time_limit=limit.steps,
@@ -123,10 +137,16 @@ def evaluate(
             keep_final=0,
             keep_episodes=True,
         )
-        tally = collector.collect(policy.native, plan)
-        returns, lengths = collector.episodes()
+        with closing(open_collector(source, count, policy)) as collector:
+            policy.require_masks_from(source.name, collector.masked)
+            collector.seed(check_seed(seed), EVALUATION_STREAMS)
+            collector.expect(plan)
+            tally = collector.collect(policy.native, plan)
+            (_, returns, lengths), info = collector.ended(), collector.reports()
+    if reports.SUCCESS_RATE in info:
+        np.nan_to_num(info[reports.SUCCESS_RATE], copy=False)
     if per_step:
         returns /= lengths * (1 - gamma if objective == "average-value" else 1)
     else:
         limit.report(tally)
-    return Evaluation(returns, lengths)
+    return Evaluation(returns, lengths, info)

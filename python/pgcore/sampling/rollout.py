@@ -15,6 +15,7 @@ from pgcore.envs.source import Source, TimeLimit
 from pgcore.envs.vector import NativeVectorEnv
 from pgcore.model.policy import Policy, require_policy
 from pgcore.model.spec import Floats
+from pgcore.sampling.opening import open_collector
 from pgcore.spaces import Codec
 
 
@@ -62,16 +63,18 @@ def read_batch(
         next_obs=codec.obs.decode(columns["next_obs"]),
         valid=valid,
         masks=(rows[..., codec.obs.width :] > 0) | ~valid[..., None] if masked else None,
-        episode_returns=collector.episodes()[0],
+        episode_returns=collector.ended()[1],
     )
 
 
-def _open(env: EnvLike, num_envs: int | None, default: int) -> tuple[Source, core.Collector]:
+def _open(
+    env: EnvLike, policy: Policy, num_envs: int | None, default: int
+) -> tuple[Source, core.Collector]:
     source = resolve(env)
     count = source.count(num_envs, default)
     if isinstance(env, NativeVectorEnv):
         return source, env.collector
-    collector = core.Collector(source.open(count))
+    collector = open_collector(source, count, policy)
     collector.seed(check_seed(getattr(env, "first_seed", None)), 0)
     return source, collector
 
@@ -100,7 +103,7 @@ def rollout(
     require_policy(policy)
     kept = vars(env) if isinstance(env, VectorEnv) else {}
     default_envs = min(episodes or 8, 8)
-    source, collector = kept.get("_pgcore_rollout") or _open(env, num_envs, default_envs)
+    source, collector = kept.get("_pgcore_rollout") or _open(env, policy, num_envs, default_envs)
     kept["_pgcore_rollout"] = source, collector
     try:
         count = source.count(num_envs, default_envs)

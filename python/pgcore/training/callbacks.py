@@ -4,19 +4,23 @@ import math
 import os
 import sys
 import time
+import warnings
 import weakref
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-from pgcore._base.checks import check_seed, whole_number
+from pgcore._base.checks import check_seed, did_you_mean, switch, whole_number
 from pgcore._base.extras import require
 from pgcore._base.files import PathLike
 from pgcore.envs import EnvLike
+from pgcore.envs.reports import PREFIX, SUCCESS_KEY, SUCCESS_RATE, is_reported
 from pgcore.envs.source import Source
 from pgcore.model.policy import Policy
 from pgcore.sampling.evaluation import Evaluation, evaluate, reported_objective
 from pgcore.training.methods.base import Metrics
 from pgcore.training.trainer import Trainer
+
+RETURN = "return"
 
 
 class Every:
@@ -36,7 +40,8 @@ class Evaluate:
 
     They are made from the trainer's id or factory. If it was given an object, pass another as
     `env`. Every evaluation uses the same `seed`, so that policies meet the same starts.
-    `history` lists (steps, Evaluation); `metrics` gains `eval_return` when one is added.
+    `history` lists (steps, Evaluation); `metrics` gains `eval_return` when one is added, and
+    `eval_success_rate` and `eval_info/<key>` where episodes report those.
     `score` is this iteration's mean, or None if there was no evaluation.
     """
 
@@ -55,37 +60,44 @@ class Evaluate:
         self.deterministic = deterministic
         self.seed = check_seed(seed)
         self.history: list[tuple[int, Evaluation]] = []
-        self.score: float | None = None
+        self.scores: Metrics = {}
+        """This iteration's `return` and reported means. Empty if there was no evaluation."""
         self.scored_task: object = None
         self._every = Every(every, since)
         self._seen: Metrics | None = None
+
+    @property
+    def score(self) -> float | None:
+        return self.scores.get(RETURN)
 
     def __call__(self, trainer: Trainer, metrics: Metrics) -> None:
         if metrics is self._seen:  # several callbacks may share one evaluation
             return
         if self._seen is None:
             self._own_env(trainer)
-        self._seen, self.score = metrics, None
+        self._seen, self.scores = metrics, {}
         if self._every.due(trainer.steps) or trainer.steps >= trainer.config.steps:
-            mean, self.scored_task = 0.0, self.task(trainer)
+            self.scored_task = self.task(trainer)
             if trainer.ranks.rank == 0:
                 self.history.append((trainer.steps, self.measure(trainer)))
-                mean = self.history[-1][1].mean
-            self.score = metrics["eval_return"] = trainer.ranks.total(mean)[0]
+                self.scores = _scores(trainer, self.history[-1][1])
+            self.scores = trainer.ranks.first(self.scores)
+            metrics |= {f"eval_{name}": value for name, value in self.scores.items()}
 
     def measure(self, trainer: Trainer, policy: Policy | None = None) -> Evaluation:
         """Evaluates the trainer's policy now, or another policy in the same way."""
         config = trainer.config
-        made_here = self.env is None
+        env = self._own_env(trainer)
+        made_here = self.env is None and not isinstance(env, Source)
         return evaluate(
             policy or trainer.policy,
-            self._own_env(trainer),
+            env,
             self.episodes,
             self.deterministic,
             self.seed,
             max_episode_steps=config.max_episode_steps,
             env_kwargs=config.env_kwargs if made_here else None,
-            async_envs=config.async_envs and made_here,
+            async_envs=False if config.async_envs is False else None,
             **reported_objective(config),
         )
 
@@ -106,6 +118,8 @@ class Evaluate:
         )
 
     def _own_env(self, trainer: Trainer) -> EnvLike:
+        if self.env is None and trainer.source.fixed_num_envs is None:
+            return trainer.source  # it makes new ones, and keeps its workers and compiled code
         env = trainer.env if self.env is None else self.env
         if _live_envs(env) & _live_envs(trainer.env):
             raise ValueError(
@@ -122,51 +136,105 @@ def _live_envs(env: Any) -> set[int]:
     return {id(env.unwrapped)}.union(*map(_live_envs, getattr(env.unwrapped, "envs", ())))
 
 
+def reported_means(trainer: Trainer, result: Evaluation) -> Metrics:
+    """Where training has shown that the task has a success, an evaluation with none scores 0."""
+    return ({SUCCESS_RATE: 0.0} if SUCCESS_RATE in trainer.reported else {}) | result.metrics
+
+
+def _scores(trainer: Trainer, result: Evaluation) -> Metrics:
+    return {RETURN: result.mean} | reported_means(trainer, result)
+
+
+class Criterion:
+    """The figure of an evaluation that a callback acts on, and which way is better."""
+
+    def __init__(self, metric: str, minimize: bool) -> None:
+        if not (isinstance(metric, str) and (metric == RETURN or is_reported(metric))):
+            raise ValueError(
+                f"metric must be {RETURN!r}, {SUCCESS_RATE!r} or '{PREFIX}<key>', not {metric!r}"
+            )
+        self.metric = SUCCESS_RATE if metric == PREFIX + SUCCESS_KEY else metric
+        self.sign = -1 if switch("minimize", minimize) else 1
+        self._must_warn = True
+
+    def read(self, scores: Metrics) -> float | None:
+        """A key may first appear late, so one that is missing is no error."""
+        if scores and self.metric not in scores and self._must_warn:
+            self._must_warn = False
+            hint = did_you_mean(self.metric, scores) or f"; there is {', '.join(scores)}"
+            warnings.warn(f"no evaluated episode has reported {self.metric}{hint}", stacklevel=3)
+        return scores.get(self.metric)
+
+
 class KeepBest:
     """Saves the policy to `path` whenever an evaluation beats `score`, the best so far.
 
     A policy that is already there, as after a resume, is scored first and has to be beaten too.
     It is scored again whenever the task changes, as a curriculum changes `env.params`.
+    `metric` is "return", "success_rate" or "info/<key>", and with `minimize` less is better.
     """
 
-    def __init__(self, path: PathLike, evaluation: Evaluate | None = None) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        evaluation: Evaluate | None = None,
+        *,
+        metric: str = RETURN,
+        minimize: bool = False,
+    ) -> None:
         self.path = Path(path)
         self.evaluation = evaluation or Evaluate()
         self.score: float | None = None
+        self._criterion = Criterion(metric, minimize)
         self._task: object = None
 
     def __call__(self, trainer: Trainer, metrics: Metrics) -> None:
-        evaluation = self.evaluation
+        evaluation, sign = self.evaluation, self._criterion.sign
         evaluation(trainer, metrics)
-        score = evaluation.score
-        if score is None or trainer.ranks.rank != 0:
+        if not evaluation.scores or trainer.ranks.rank != 0:
             return
-        task = evaluation.task(trainer)
+        score, task = self._criterion.read(evaluation.scores), evaluation.task(trainer)
         if task != evaluation.scored_task:  # a callback in between has changed it
-            score = evaluation.measure(trainer).mean
+            score = self._measure(trainer, trainer.policy)
         if task != self._task:
             self.score, self._task = None, task
+        if score is None:
+            return
         if self.score is None and self.path.exists():
-            self.score = evaluation.measure(trainer, Policy.load(self.path, threads=1)).mean
-        if self.score is None or score > self.score:
+            self.score = self._measure(trainer, Policy.load(self.path, threads=1))
+        if self.score is None or sign * score > sign * self.score:
             trainer.policy.save(self.path)
             self.score = score
 
+    def _measure(self, trainer: Trainer, policy: Policy) -> float | None:
+        return self._criterion.read(_scores(trainer, self.evaluation.measure(trainer, policy)))
+
 
 class StopAtReturn:
-    """Stops training at the first evaluation whose mean is at least `target`."""
+    """Stops training at the first evaluation whose mean is at least `target`.
 
-    def __init__(self, target: float, evaluation: Evaluate | None = None) -> None:
+    `metric` is "return", "success_rate" or "info/<key>". With `minimize`, it stops at or below.
+    """
+
+    def __init__(
+        self,
+        target: float,
+        evaluation: Evaluate | None = None,
+        *,
+        metric: str = RETURN,
+        minimize: bool = False,
+    ) -> None:
         if not math.isfinite(target):
             raise ValueError(f"the target return must be finite, not {target}")
         self.target = target
         self.evaluation = evaluation or Evaluate()
         self.reached = False
+        self._criterion = Criterion(metric, minimize)
 
     def __call__(self, trainer: Trainer, metrics: Metrics) -> bool:
         self.evaluation(trainer, metrics)
-        score = self.evaluation.score
-        self.reached = score is not None and score >= self.target
+        score, sign = self._criterion.read(self.evaluation.scores), self._criterion.sign
+        self.reached = score is not None and sign * score >= sign * self.target
         return self.reached
 
 
@@ -251,6 +319,8 @@ class Progress(_Output):
             rate = (steps - self._since[0]) / (seconds - self._since[1])
         self._since = steps, seconds
         shown = "-" if math.isnan(value) else f"{value:.5g}"
+        if SUCCESS_RATE in metrics:
+            shown += f"  success {metrics[SUCCESS_RATE]:.0%}"
         text = f"{steps:,}/{self._total:,} steps  return {shown}  {rate:,.0f} steps/s"
         if self._live:
             if self._release is None:

@@ -1,17 +1,15 @@
 # mypy: allow-untyped-decorators
 """Wraps the user's loss as the LossFunction of cpp/learn/losses/compiled.h."""
 
-from contextlib import suppress
 from itertools import compress
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
 import numba
 from numba import carray, types
 
 from pgcore._base.core import TILE
 from pgcore.envs.compiled.failures import guarded
-from pgcore.envs.compiled.jit import compile_for
+from pgcore.envs.compiled.jit import compile_for, remembered
 from pgcore.envs.compiled.rng import RNG
 from pgcore.envs.compiled.snapshot import FunctionSnapshot, Reader
 
@@ -20,20 +18,10 @@ _SIGNATURE = types.int32(types.int64, _FLOATS, _FLOATS, _FLOATS, _DOUBLES, types
 _ARGUMENTS = (*[types.float64] * 6, types.Array(types.float64, 1, "C", readonly=True))
 _NUDGE = 1e-6  # float64 differences are then good to about 1e-10, and rarely straddle a kink
 
-# By the function's code and the values that it read. Each run of a comparison would compile again.
-_compiled: dict[bytes, tuple[Any, frozenset[str]]] = {}
-
 
 def compile_loss(function: Any, names: tuple[str, ...]) -> tuple[Any, frozenset[str]]:
     """The entry point, and those of the arguments' `names` on which the result depends."""
-    snapshot, key = Reader().read(function), None
-    with suppress(Exception):  # whatever cannot be pickled is compiled each time
-        key = cloudpickle.dumps(snapshot)
-    if key is None:
-        return _compile(snapshot, names)
-    if key not in _compiled:
-        _compiled[key] = _compile(snapshot, names)
-    return _compiled[key]
+    return _compile(Reader().read(function), names)
 
 
 def _live_arguments(loss: Any, names: tuple[str, ...]) -> frozenset[str]:
@@ -51,6 +39,7 @@ def _live_arguments(loss: Any, names: tuple[str, ...]) -> frozenset[str]:
     return frozenset(compress(names, [*live[: len(names) - 1], any(live[len(names) - 1 :])]))
 
 
+@remembered
 def _compile(snapshot: FunctionSnapshot, names: tuple[str, ...]) -> tuple[Any, frozenset[str]]:
     loss = compile_for(
         "loss_fn", snapshot, _ARGUMENTS, "a loss cannot be random", only_float64=True

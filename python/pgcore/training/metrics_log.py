@@ -1,27 +1,45 @@
 """A run's CSV files, which a resume cuts back to its checkpoint."""
 
+import csv
+import io
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 from pathlib import Path
 
-from pgcore._base.files import PathLike, lock
+from pgcore._base.files import PathLike, atomic_write, lock
+from pgcore.envs import reports
 from pgcore.training.trainer import Trainer
 
 _COUNTS = ("iteration", "steps", "episodes")
 _UNTHINNED_ITERATIONS = 4096
 
 
+def _is_reported(column: str) -> bool:
+    return reports.is_reported(column.removeprefix("eval_"))
+
+
+def _header(columns: Iterable[str]) -> bytes:
+    csv.writer(line := io.StringIO(), lineterminator="\n").writerow(columns)
+    return line.getvalue().encode()
+
+
 class CsvLog:
-    """A callback that appends a row for each call. Rows past the trainer's are dropped first."""
+    """A callback that appends a row for each call. Rows past the trainer's are dropped first.
+
+    What episodes report gets a column when it first appears, with `nan` in the rows before.
+    """
 
     def __init__(self, path: PathLike, trainer: Trainer) -> None:
-        self._file = Path(path).open("a+b")  # noqa: SIM115
-        self._template = b""
+        self._path = Path(path)
+        self._file = self._path.open("a+b")
+        self._names: Iterable[str] = ()
         self._next_flush = 0.0
         try:
             lock(self._file)
-            self._header = self._cut_after(trainer.iterations)
+            header = self._cut_after(trainer.iterations).decode("utf-8-sig").strip()
+            self._columns = next(csv.reader([header]))
         except BaseException:
             self._file.close()
             raise
@@ -51,18 +69,34 @@ class CsvLog:
             self._file.flush()
 
     def _write(self, row: Mapping[str, float]) -> None:
-        if not self._template:
-            self._start(row)
-        self._file.write(self._template % self._values(row))
+        if row.keys() != self._names:
+            self._fit(row)
+        self._file.write(self._template % self._values({**self._missing, **row}))
 
-    def _start(self, row: Mapping[str, float]) -> None:
-        columns = self._header.decode("utf-8-sig").strip().split(",") if self._header else [*row]
-        if not set(columns) <= row.keys():
+    def _fit(self, row: Mapping[str, float]) -> None:
+        if not self._columns:
+            self._columns = [*row]
+            self._file.write(_header(row))
+        self._missing = {name: math.nan for name in self._columns if name not in row}
+        if not all(map(_is_reported, self._missing)):
             raise ValueError(f"{self._file.name} has other columns than this run writes")
-        if not self._header:
-            self._file.write(",".join(columns).encode() + b"\n")
-        self._values = itemgetter(*columns)
-        self._template = b",".join(b"%d" if c in _COUNTS else b"%.7g" for c in columns) + b"\n"
+        if new := [name for name in row if _is_reported(name) and name not in self._columns]:
+            self._widen(new)
+        self._names, self._values = set(row), itemgetter(*self._columns)
+        self._template = (
+            b",".join(b"%d" if c in _COUNTS else b"%.7g" for c in self._columns) + b"\n"
+        )
+
+    def _widen(self, new: Sequence[str]) -> None:
+        self._file.seek(0)
+        self._file.readline()
+        with atomic_write(self._path) as wider:
+            wider.write(_header([*self._columns, *new]))
+            wider.writelines(row.rstrip(b"\r\n") + b",nan" * len(new) + b"\n" for row in self._file)
+        self._columns += new
+        self._file.close()
+        self._file = self._path.open("a+b")
+        lock(self._file)
 
     def sync(self) -> None:
         self._file.flush()
@@ -82,6 +116,7 @@ class MetricsLog(CsvLog):
         super().__init__(path, trainer)
         self._episodes: float = trainer.episodes
         self._ended = self._return_sum = self._length_sum = 0.0
+        self._totals: reports.Totals = {}
         self._unwritten: Mapping[str, float] | None = None
 
     def __call__(self, trainer: Trainer, metrics: Mapping[str, float]) -> None:
@@ -90,18 +125,20 @@ class MetricsLog(CsvLog):
             self._ended += ended
             self._return_sum += ended * metrics["episode_return"]
             self._length_sum += ended * metrics["episode_length"]
+            if trainer.last_totals:
+                self._totals = reports.added([self._totals, trainer.last_totals])
         self._unwritten = metrics
         stride = 1 << (trainer.iterations // _UNTHINNED_ITERATIONS).bit_length()
         if trainer.iterations % stride == 0:
             super().__call__(trainer, self._take_row(metrics))
 
     def _take_row(self, last: Mapping[str, float]) -> Mapping[str, float]:
-        row = dict(last)
+        row = {**last, **reports.means(self._totals)}
         if self._ended:
             row["episode_return"] = self._return_sum / self._ended
             row["episode_length"] = self._length_sum / self._ended
         self._ended = self._return_sum = self._length_sum = 0.0
-        self._unwritten = None
+        self._totals, self._unwritten = {}, None
         return row
 
     def sync(self) -> None:

@@ -19,7 +19,7 @@ from pgcore.checkpoint.archive import Archive, CheckpointError
 from pgcore.checkpoint.header import Progress
 from pgcore.checkpoint.info import summarize
 from pgcore.config import PRIORS, TRPO, Config, GradientConfig, SearchConfig
-from pgcore.envs import EnvLike, resolve
+from pgcore.envs import EnvLike, reports, resolve
 from pgcore.envs.source import Source
 from pgcore.model.network import Critic
 from pgcore.model.policy import Policy
@@ -112,6 +112,7 @@ class Trainer:
         self.advantage_fn, self.loss_fn = config.function("advantage_fn"), function
         self.env = env
         config = start.fit(config) if start else config
+        self._stated_steps = config.steps if "steps" in config.stated else 0
         self.source = resolve(env, config.env_kwargs, config.async_envs)
         try:
             self._situation = self.source.situation._replace(
@@ -124,6 +125,7 @@ class Trainer:
             if start:
                 start.spec.codec.require_same(self.source.codec)
             self.method = self._make_method(self._make_setup(self.ranks.threads(threads)), own_loss)
+            self.method.expect(config.steps / self.ranks.size)
             self.policy = self.method.policy
             self.policy.masked = self.method.env.masked
             if start:
@@ -134,6 +136,9 @@ class Trainer:
         self.steps = self.iterations = self.episodes = 0
         self.seconds = 0.0
         self.episode_return = self.episode_length = math.nan
+        self.reported: Metrics = {}
+        """`success_rate` and each `info/<key>`, from the latest iteration that had them."""
+        self.last_totals: reports.Totals = {}
         self.last_decay = 1.0
         self._lock = threading.RLock()
         self._stepping = False
@@ -222,7 +227,20 @@ class Trainer:
                 raise type(error)(f"{error} (at step {step})") from None
             finally:
                 self._stepping = False
-            return self._record(tally, time.perf_counter() - started) | learned
+            metrics = self._record(tally, time.perf_counter() - started) | learned
+            return metrics | self.reported if self.reported else metrics
+
+    def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Calls a method of each Python environment that this process trains on, in order.
+
+        It reaches through wrappers and into workers, and returns the results.
+        """
+        if not isinstance(name, str):
+            raise TypeError(f"call_envs takes a method's name, not {name!r}")
+        with self._lock:
+            if self._stepping:
+                raise RuntimeError("call_envs() was called from inside step()")
+            return self.method.collector.call(name, args, kwargs)
 
     def train(self, steps: int | None = None, *, callbacks: Iterable[Callback] = ()) -> Self:
         """Trains on to `steps` in all, by default `config.steps`, or until a callback returns True.
@@ -239,6 +257,7 @@ class Trainer:
                 stacklevel=2,
             )
         callbacks = list(callbacks)
+        self.method.expect(max(1, max(target, self._stated_steps) - self.steps) / self.ranks.size)
         while self.steps < (self.config.steps if steps is None else target):
             metrics = self.step()
             answers = [callback(self, metrics) for callback in callbacks]
@@ -271,6 +290,8 @@ class Trainer:
         self.seconds += seconds
         if episodes:
             self.episode_return, self.episode_length = returns / episodes, lengths / episodes
+        if self.method.collector.may_report:
+            self._record_reports(episodes)
         return {
             "iteration": self.iterations,
             "steps": self.steps,
@@ -281,12 +302,24 @@ class Trainer:
             "steps_per_second": steps / seconds,
         }
 
+    def _record_reports(self, episodes: float) -> None:
+        own = reports.totals(self.method.collector.reports()) if episodes else {}
+        totals = reports.added(self.ranks.all(own))
+        if episodes and reports.SUCCESS_RATE in totals.keys() | self.reported.keys():
+            totals = reports.with_failures(totals, episodes)
+        if new := totals.keys() - self.reported.keys():
+            names = [*self.reported, *reports.kept(new, len(self.reported))]
+            totals = {name: totals[name] for name in names if name in totals}
+        self.last_totals = totals
+        self.reported |= reports.means(totals)
+
     def archive(self) -> Archive:
         with self._lock:
             progress = {name: getattr(self, name) for name in Progress.model_fields}
+            reported = {k: v for k, v in progress.pop("reported").items() if math.isfinite(v)}
             known = {k: value if math.isfinite(value) else None for k, value in progress.items()}
             env_id = self.env if isinstance(self.env, str) else None
-            return archive_run(self.method, env_id, Progress(**known))
+            return archive_run(self.method, env_id, Progress(**known, reported=reported))
 
     def save(self, path: PathLike) -> None:
         """Writes all that a resume needs to one .npz file, atomically.
@@ -333,10 +366,11 @@ class Trainer:
             raise
         for name, value in record.progress:
             setattr(trainer, name, math.nan if value is None else value)
+        trainer.method.expect(max(1, config.steps - trainer.steps) / trainer.ranks.size)
         return trainer
 
     def close(self) -> None:
-        """Closes the Python environments that pgcore made."""
+        """Closes the Python environments that pgcore made, and ends their workers."""
         if self.source is not self.env:  # another trainer may be using a Source that was passed in
             self.source.close()
 

@@ -8,22 +8,37 @@ from typing import Any
 import numpy as np
 
 from pgcore.analysis.comparison.statistics import Values
+from pgcore.envs.reports import PREFIX, SUCCESS_RATE, is_reported
 
 COLUMNS = ("steps", "seconds", "episode_return")
 POINTS = 100
 TARGET_EPISODES = 20
 TARGET_STEPS = 1000
+RETURNS = (None, "return", "episode_return")
+"""The names of a plot's usual `y`."""
+
+
+def check_recorded(y: str | None) -> None:
+    if y not in RETURNS and not is_reported(str(y)):
+        raise ValueError(
+            f"a comparison has curves of the return, {SUCCESS_RATE} and {PREFIX}<key>, not of {y!r}"
+        )
 
 
 class CurveRecorder:
     """A training callback that keeps a point for each hundredth of `total_steps`.
 
     A point is the mean return of the episodes that ended since the point before. With `per_step`,
-    it is the mean `reward_rate` of the steps since then, times that.
+    it is the mean `reward_rate` of the steps since then, times that. `metric` is another to average
+    in their place.
     """
 
     def __init__(
-        self, total_steps: float, target: float | None = None, per_step: float | None = None
+        self,
+        total_steps: float,
+        target: float | None = None,
+        per_step: float | None = None,
+        metric: str | None = None,
     ) -> None:
         self.reached: tuple[float, float] | None = None
         """The steps and seconds at which the latest episodes, or steps, first averaged `target`."""
@@ -35,6 +50,9 @@ class CurveRecorder:
             if per_step
             else ("episodes", "episode_return", TARGET_EPISODES)
         )
+        if metric is not None:
+            of_episodes = is_reported(metric) or metric.startswith("episode_")
+            self._counted, self._averaged = "episodes" if of_episodes else "steps", metric
         self._points: list[tuple[float, float, float]] = []
         self._part = 0.0
         self._count = self._sum = 0.0
@@ -70,6 +88,19 @@ class CurveRecorder:
     def curve(self) -> Values:
         """A row of COLUMNS for each point."""
         return np.array(self._points, np.float64).reshape(-1, len(COLUMNS))
+
+
+class ReportedCurves(dict[str, CurveRecorder]):
+    """A training callback with a recorder for each number that episodes report."""
+
+    def __init__(self, total_steps: float) -> None:
+        self._total_steps = total_steps
+
+    def __call__(self, trainer: Any, metrics: Mapping[str, float]) -> None:
+        for name in trainer.reported:
+            if name not in self:
+                self[name] = CurveRecorder(self._total_steps, metric=name)
+            self[name](trainer, metrics)
 
 
 def align(curves: Sequence[Values], x: str) -> tuple[Values, Values]:

@@ -6,7 +6,6 @@ import queue
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import (
     BrokenExecutor,
@@ -19,8 +18,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from pgcore.analysis.comparison.copying import is_stateful
+from pgcore._base import core
+from pgcore._base.machine import library_threads
+from pgcore._base.processes.errors import how_it_ended
 from pgcore.analysis.comparison.packing import pack, run_packed
+from pgcore.analysis.comparison.preview import is_stateful
 from pgcore.analysis.comparison.run import Run, failed, train_and_score
 from pgcore.analysis.comparison.study import Case
 from pgcore.envs import is_built_in
@@ -44,14 +46,7 @@ Call = Callable[[int], Run]
 def _start_worker(parent: int) -> None:
     """Leaves Ctrl-C to the parent, and does not outlive it if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        first_parent = os.getppid() if sys.platform == "win32" else parent
-        while os.getppid() == first_parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    core.end_with_parent(parent)
 
 
 @contextmanager
@@ -64,8 +59,7 @@ def _processes(workers: int, built_in: bool) -> Iterator[Executor]:
     if not (built_in and sys.platform == "linux" and threading.active_count() == 1):
         import loky  # type: ignore[import-untyped]
 
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        pool = loky.ProcessPoolExecutor(workers, env=threads, **start)
+        pool = loky.ProcessPoolExecutor(workers, env=library_threads(1), **start)
         try:
             yield pool
         except BaseException:
@@ -86,15 +80,7 @@ def _processes(workers: int, built_in: bool) -> Iterator[Executor]:
 def _death(exit_code: int | None) -> str:
     if exit_code is None:
         return "the run's process could not start; check the limits on memory and processes"
-    if exit_code >= 0:
-        return f"the run's process exited with status {exit_code}; look for an exit in its code"
-    name = {s.value: s.name for s in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
-    advice = (
-        "if memory ran out, use a smaller batch or network"
-        if name == "SIGKILL"
-        else "PYTHONFAULTHANDLER=1 shows where a crash happens"
-    )
-    return f"the run's process was killed by {name}; {advice}"
+    return f"the run's process {how_it_ended(exit_code)}"
 
 
 class Runner:

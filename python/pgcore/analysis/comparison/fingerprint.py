@@ -13,7 +13,7 @@ import numpy as np
 
 from pgcore._base import core
 from pgcore._base.code import globals_read, in_library, names_in
-from pgcore.analysis.comparison.copying import sample
+from pgcore.analysis.comparison.preview import sample
 from pgcore.analysis.comparison.study import Case
 from pgcore.config import FUNCTIONS
 from pgcore.envs import is_built_in

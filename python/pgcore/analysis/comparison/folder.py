@@ -49,6 +49,10 @@ def _write(path: Path, content: Any) -> None:
         file.write(json.dumps(content, default=fingerprint.plain).encode())
 
 
+def _curve(rows: Any) -> Any:
+    return np.array(rows, np.float64).reshape(-1, len(COLUMNS))
+
+
 def describe(case: Case) -> Entry:
     """All that a table or a plot needs to know of a case."""
     settings = {
@@ -103,7 +107,7 @@ def _difference(old: list[Entry], new: list[Entry]) -> str | None:
             # A setting that is newer than the folder had its default there.
             was = before["settings"].get(key, fields[key].default if key in fields else None)
             was = list(was) if isinstance(was, tuple) else was
-            if was != value and key not in now["passed_over"]:
+            if was != value and key not in (*now["passed_over"], "async_envs"):  # only a speed
                 return f"for {name}, {key} was {was} and is now {value}"
         if before["replaced"] != now["replaced"]:
             return f"{now['env']} was registered differently"
@@ -202,7 +206,7 @@ class Folder:
         """The run, or None if it is missing or damaged, and so has to be made again."""
         try:
             fields = json.loads(self._run_path(case_index, seed).read_bytes())
-            curve = np.array(fields["curve"], np.float64).reshape(-1, len(COLUMNS))
-            return Run(**fields | {"curve": curve})
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            others = {name: _curve(rows) for name, rows in fields.get("metric_curves", {}).items()}
+            return Run(**fields | {"curve": _curve(fields["curve"]), "metric_curves": others})
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return None

@@ -1,8 +1,10 @@
 """A plot's lines, and which panel each goes in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from pgcore._base.checks import did_you_mean
+from pgcore.analysis.comparison.curves import RETURNS
 from pgcore.analysis.comparison.statistics import Values
 from pgcore.analysis.comparison.study import ALL_SETTINGS, describe_setting
 from pgcore.config import setting_hint
@@ -20,6 +22,12 @@ class Line(list[Values]):
 
 Curves = Mapping[tuple[str, str], Line]
 """By environment and config."""
+
+
+def require_metric(curves: Curves, y: str | None, known: Collection[str]) -> None:
+    if y not in RETURNS and not any(len(curve) for line in curves.values() for curve in line):
+        others = f"; there is {', '.join(sorted(known))}" if known else ""
+        raise ValueError(f"no run has recorded {y!r}{did_you_mean(str(y), known) or others}")
 
 
 def panel_names(curves: Curves, setting: str) -> dict[str, list[str]]:

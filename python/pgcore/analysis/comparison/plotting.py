@@ -12,6 +12,7 @@ from pgcore._base.extras import require
 from pgcore._base.files import atomic_write
 from pgcore.analysis.comparison.curves import align
 from pgcore.analysis.comparison.panels import Curves, split
+from pgcore.analysis.comparison.scoring import MEASURES
 from pgcore.analysis.comparison.statistics import STATISTICS, Values, interval
 
 X_LABELS = {"steps": "Environment steps", "seconds": "Training time (s)"}
@@ -50,11 +51,12 @@ def _draw_line(axes: Any, seeds: Sequence[Values], x: str, statistic: str, index
 
 
 def _y_label(measure: str, statistic: str, counts: set[int], banded: bool) -> str:
+    name = measure.capitalize() if measure in MEASURES.values() else measure
     if counts == {1}:
-        return measure.capitalize()
+        return name
     seeds = "\N{EN DASH}".join(map(str, sorted({min(counts), max(counts)})))
     band = ", 95% interval" if banded else ""
-    return f"{measure.capitalize()}\n({_Y_LABELS[statistic].lower()} of {seeds} seeds{band})"
+    return f"{name}\n({_Y_LABELS[statistic].lower()} of {seeds} seeds{band})"
 
 
 def check_plot(path: Path) -> str:

@@ -5,11 +5,10 @@ import dataclasses
 import io
 import itertools
 import math
-import operator
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -22,12 +21,13 @@ from rich.text import Text
 
 from pgcore._base.files import atomic_write
 from pgcore.analysis.comparison import statistics
-from pgcore.analysis.comparison.curves import COLUMNS
+from pgcore.analysis.comparison.curves import COLUMNS, RETURNS, check_recorded
 from pgcore.analysis.comparison.folder import Entry, Folder
-from pgcore.analysis.comparison.panels import Curves, Line
+from pgcore.analysis.comparison.panels import Curves, Line, require_metric
 from pgcore.analysis.comparison.plotting import plot_curves
 from pgcore.analysis.comparison.run import Run
 from pgcore.analysis.comparison.scoring import MEASURES, Scoring
+from pgcore.envs.reports import kept
 
 _RETURN = MEASURES["start-value"]
 
@@ -55,6 +55,8 @@ class Summary:
     """Of one run, on its one core."""
     measure: str = _RETURN
     """What the scores, the target and the curves are."""
+    metrics: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    """The mean and its interval, of `success_rate` and each `info/<key>`."""
 
 
 def _summarize(
@@ -69,6 +71,11 @@ def _summarize(
             names = name, f"{name}_low", f"{name}_high"
             values |= zip(names, map(float, estimates), strict=True)
         values["steps_per_second"] = sum(r.steps for r in good) / sum(r.seconds for r in good)
+        values["metrics"] = {}
+        for name in kept(name for run in good for name in run.metrics):
+            seeds = np.array([run.metrics[name] for run in good if name in run.metrics])
+            estimates = seeds.mean(), *statistics.interval(seeds, "mean")
+            values["metrics"][name] = tuple(map(float, estimates))
     if good and target is not None:
         values["reached"] = sum(run.steps_to_target is not None for run in good)
         for name in ("steps_to_target", "seconds_to_target"):
@@ -89,6 +96,20 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]])
         text = io.TextIOWrapper(file, encoding="utf-8", newline="", write_through=True)
         csv.writer(text).writerows(map(_cell, row) for row in itertools.chain([header], rows))
         text.detach()
+
+
+def _write_items(
+    path: Path, cls: Any, items: Sequence[Any], metrics: Sequence[str], endings: Sequence[str]
+) -> None:
+    """A column for each plain field, then one for each of the metrics with each ending."""
+    plain = [f.name for f in dataclasses.fields(cls) if f.default_factory is dataclasses.MISSING]
+    missing = [math.nan] * len(endings)
+    rows = (
+        [getattr(item, name) for name in plain]
+        + [cell for name in metrics for cell in np.ravel(item.metrics.get(name, missing)).tolist()]
+        for item in items
+    )
+    _write_csv(path, [*plain, *(name + ending for name in metrics for ending in endings)], rows)
 
 
 def _short(number: float) -> str:
@@ -114,10 +135,7 @@ def _estimate(value: float, low: float, high: float, all_equal: bool = False) ->
     return f"{value:.{decimals}f}{interval}"
 
 
-def _table(rows: Sequence[Summary]) -> Table:
-    target = rows[0].target
-    measure = "" if rows[0].measure == _RETURN else f", {rows[0].measure}"
-    title = rows[0].env + measure + ("" if target is None else f" (target {target:g})")
+def _new_table(title: str) -> Table:
     table = Table(
         title=Text(title, "bold"),
         title_justify="left",
@@ -126,6 +144,24 @@ def _table(rows: Sequence[Summary]) -> Table:
         collapse_padding=True,
     )
     table.add_column("config", overflow="fold")
+    return table
+
+
+def _metrics_table(rows: Sequence[Summary]) -> Table:
+    table = _new_table(f"{rows[0].env}, as its episodes report")
+    table.add_column("metric", overflow="fold")
+    table.add_column(Text("mean [95%]"), justify="right", overflow="fold")
+    for name in kept(name for row in rows for name in row.metrics):
+        for row in (row for row in rows if name in row.metrics):
+            table.add_row(*map(Text, (row.config, name, _estimate(*row.metrics[name]))))
+    return table
+
+
+def _table(rows: Sequence[Summary]) -> Table:
+    target = rows[0].target
+    measure = "" if rows[0].measure == _RETURN else f", {rows[0].measure}"
+    title = rows[0].env + measure + ("" if target is None else f" (target {target:g})")
+    table = _new_table(title)
     to_target = () if target is None else ("reached", "steps to\ntarget", "secs to\ntarget")
     for header in ("seeds", "mean\n[95%]", "IQM\n[95%]", *to_target, "steps/s"):
         table.add_column(Text(header), justify="right", overflow="fold")
@@ -198,28 +234,52 @@ class Comparison:
             lines.setdefault((run.env, run.config), Line([], {}, _RETURN)).append(run.curve)
         return lines
 
+    def curves_of(self, y: str | None) -> Curves:
+        """The same of `success_rate` or an `info/<key>`, where a run has that."""
+        check_recorded(y)
+        if y is None or y in RETURNS:
+            return self.curves
+        lines = {key: Line([], line.settings, y) for key, line in self.curves.items()}
+        for run in self.runs:
+            if y in run.metric_curves:
+                lines[run.env, run.config].append(run.metric_curves[y])
+        return lines
+
     def plot(
         self,
         path: str | os.PathLike[str] | None = None,
         x: str = "steps",
         statistic: str = "mean",
         panels: str | None = None,
+        y: str | None = None,
     ) -> Any:
         """The learning curves, against "steps" or "seconds", as a matplotlib Figure.
 
-        `panels` names a setting that varies, each of whose values gets a panel of its own.
+        `panels` names a setting that varies, each of whose values gets a panel of its own. `y` is
+        `success_rate` or an `info/<key>`, to draw in place of the return.
         """
-        return plot_curves(self.curves, path, x, statistic, panels or self._panels)
+        curves = self.curves_of(y)
+        require_metric(curves, y, {name for run in self.runs for name in run.metric_curves})
+        return plot_curves(curves, path, x, statistic, panels or self._panels)
 
     def write_csv(self, folder: str | os.PathLike[str]) -> None:
-        """Writes summary.csv, runs.csv and curves.csv."""
+        """Writes summary.csv, runs.csv and curves.csv, and info_curves.csv if episodes report."""
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
-        for name, cls, items in (("summary", Summary, self.summary), ("runs", Run, self.runs)):
-            header = [field.name for field in dataclasses.fields(cls) if field.name != "curve"]
-            _write_csv(path / f"{name}.csv", header, map(operator.attrgetter(*header), items))
+        names = kept(name for run in self.runs for name in run.metrics)
+        _write_items(path / "runs.csv", Run, self.runs, names, [""])
+        _write_items(path / "summary.csv", Summary, self.summary, names, ["", "_low", "_high"])
         points = ((r.env, r.config, r.seed, *p) for r in self.runs for p in r.curve.tolist())
         _write_csv(path / "curves.csv", ("env", "config", "seed", *COLUMNS), points)
+        reported = [
+            (run.env, run.config, run.seed, name, *point)
+            for run in self.runs
+            for name, curve in run.metric_curves.items()
+            for point in curve.tolist()
+        ]
+        if reported:
+            header = "env", "config", "seed", "metric", *COLUMNS[:-1], "value"
+            _write_csv(path / "info_curves.csv", header, reported)
 
     def _failure_lines(self) -> Iterator[Text]:
         for (env, config), runs in self._groups().items():
@@ -243,9 +303,12 @@ class Comparison:
                 <= options.max_width
             ):
                 yield table
+                yield from [_metrics_table(rows)] * any(row.metrics for row in rows)
                 continue
             # Long labels would be folded beyond reading, so they go in a key below the table.
-            yield _table([dataclasses.replace(r, config=str(n)) for n, r in enumerate(rows, 1)])
+            numbered = [dataclasses.replace(r, config=str(n)) for n, r in enumerate(rows, 1)]
+            yield _table(numbered)
+            yield from [_metrics_table(numbered)] * any(row.metrics for row in rows)
             yield from (Text(f"{n:>3}  {row.config}") for n, row in enumerate(rows, 1))
             yield Text()
         yield from self._failure_lines()

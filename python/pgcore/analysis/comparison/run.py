@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pgcore.analysis.comparison.curves import COLUMNS, CurveRecorder
+from pgcore.analysis.comparison.curves import COLUMNS, CurveRecorder, ReportedCurves
 from pgcore.analysis.comparison.statistics import Values
 from pgcore.analysis.comparison.study import Case
 from pgcore.sampling.evaluation import evaluate
+from pgcore.training.callbacks import reported_means
 from pgcore.training.methods.base import Metrics
 from pgcore.training.trainer import Trainer
 
@@ -33,6 +34,9 @@ class Run:
     error: str | None = None
     curve: Values = field(default_factory=lambda: np.empty((0, len(COLUMNS))), repr=False)
     """Rows of steps, seconds and the same measure during training."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """`success_rate` and each `info/<key>` of the evaluation episodes."""
+    metric_curves: dict[str, Values] = field(default_factory=dict, repr=False)
 
 
 def _reason(error: BaseException) -> str:
@@ -67,21 +71,24 @@ def train_and_score(case: Case, seed: int, stop: threading.Event | None = None) 
     def record_rate(trainer: Trainer, metrics: Metrics) -> None:
         recorder(trainer, metrics | {"reward_rate": _reward_rate(trainer, metrics)})
 
+    reported = ReportedCurves(config.steps)
     callbacks: list[Any] = [record_rate if case.scoring.per_step else recorder]
     if stop is not None:
         callbacks.append(lambda *_: stop.is_set())
     try:
         with closing(Trainer(case.env, config, seed=seed, threads=1)) as trainer:
+            callbacks += [reported] * trainer.method.collector.may_report
             trainer.train(callbacks=callbacks)
-        score = evaluate(
+        result = evaluate(
             trainer.policy,
             case.env,
             case.eval_episodes,
             case.eval_deterministic,
             seed,
             env_kwargs=config.env_kwargs,
+            async_envs=config.async_envs,
             **asdict(case.scoring),
-        ).mean
+        )
     except (Exception, SystemExit) as error:
         return failed(case, seed, error)
     steps_to_target, seconds_to_target = recorder.reached or (None, None)
@@ -89,10 +96,12 @@ def train_and_score(case: Case, seed: int, stop: threading.Event | None = None) 
         case.env_name,
         case.label,
         seed,
-        score,
+        result.mean,
         trainer.steps,
         trainer.seconds,
         steps_to_target,
         seconds_to_target,
         curve=recorder.curve,
+        metrics=reported_means(trainer, result),
+        metric_curves={name: own.curve for name, own in reported.items()},
     )

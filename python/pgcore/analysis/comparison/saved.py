@@ -1,19 +1,21 @@
 """Learning curves read back from run folders and comparison folders."""
 
 import csv
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pgcore.analysis.comparison.curves import COLUMNS, CurveRecorder
+from pgcore.analysis.comparison.curves import COLUMNS, RETURNS, CurveRecorder
 from pgcore.analysis.comparison.folder import MANIFEST
-from pgcore.analysis.comparison.panels import Curves, Line
+from pgcore.analysis.comparison.panels import Curves, Line, require_metric
 from pgcore.analysis.comparison.results import Comparison
 from pgcore.analysis.comparison.scoring import Scoring
 from pgcore.analysis.comparison.statistics import Values
 from pgcore.analysis.comparison.study import label_differences
+from pgcore.envs.reports import is_reported
 from pgcore.sampling.evaluation import reported_objective
 from pgcore.training import runs
 
@@ -41,6 +43,22 @@ def _read_run(folder: Path, scoring: Scoring) -> Values:
     return recorder.curve
 
 
+def _columns(path: Path) -> list[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        return next(csv.reader([file.readline()]))
+
+
+def _read_metric(folder: Path, metric: str) -> Values:
+    """Empty if the run has not recorded it."""
+    path = folder / runs.METRICS
+    rows = _rows(path, ["steps", "seconds", "episodes", metric]) if metric in _columns(path) else ()
+    given = [row for row in rows if math.isfinite(row[metric])]
+    recorder = CurveRecorder(given[-1]["steps"] if given else 1, metric=metric)
+    for row in given:
+        recorder(None, row)
+    return recorder.curve
+
+
 def _scoring(settings: dict[str, Any]) -> Scoring:
     """Only a run that learns its reward rate has recorded it."""
     recorded: Any = settings if settings.get("reward_rate_lr", True) else {}
@@ -59,7 +77,7 @@ def _find(paths: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def _training_curves(folders: Iterable[Path]) -> Iterator[tuple[str, str, Line]]:
+def _training_curves(folders: Iterable[Path], y: str | None) -> Iterator[tuple[str, str, Line]]:
     """Runs that differ only in their seed share a line."""
     by_env: dict[str, list[tuple[dict[str, Any], dict[int | None, Values]]]] = {}
     for folder in folders:
@@ -69,7 +87,7 @@ def _training_curves(folders: Iterable[Path]) -> Iterator[tuple[str, str, Line]]
         seeds = next((seeds for other, seeds in groups if other == settings), None)
         if seeds is None:
             groups.append((settings, seeds := {}))
-        curve = _read_run(folder, _scoring(settings))
+        curve = _read_metric(folder, y) if y else _read_run(folder, _scoring(settings))
         if recipe.seed in seeds:  # counting it as a sample would narrow the band
             warnings.warn(f"{folder} repeats another run's seed, and is left out", stacklevel=2)
         else:
@@ -77,23 +95,27 @@ def _training_curves(folders: Iterable[Path]) -> Iterator[tuple[str, str, Line]]
     for env, groups in by_env.items():
         labels = label_differences([settings for settings, _ in groups])
         for label, (settings, seeds) in zip(labels, groups, strict=True):
-            yield env, label, Line(seeds.values(), settings, _scoring(settings).measure)
+            yield env, label, Line(seeds.values(), settings, y or _scoring(settings).measure)
 
 
-def read_curves(paths: Iterable[Path]) -> Curves:
-    """The curves of every run and comparison in or under `paths`."""
+def read_curves(paths: Iterable[Path], y: str | None = None) -> Curves:
+    """The curves of every run and comparison in or under `paths`: of the return, or of `y`."""
+    y = None if y in RETURNS else y
     folders = _find(paths)
-    comparisons = [folder for folder in folders if (folder / MANIFEST).exists()]
+    comparisons = {f: Comparison.load(f) for f in folders if (f / MANIFEST).exists()}
+    trainings = [folder for folder in folders if folder not in comparisons]
     lines = [
         (env, label, seeds, str(folder))
-        for folder in comparisons
-        for (env, label), seeds in Comparison.load(folder).curves.items()
+        for folder, comparison in comparisons.items()
+        if y is None or is_reported(y)
+        for (env, label), seeds in comparison.curves_of(y).items()
     ]
-    lines += [
-        (*line, "runs") for line in _training_curves(f for f in folders if f not in comparisons)
-    ]
+    lines += [(*line, "runs") for line in _training_curves(trainings, y)]
     uses = Counter(line[:2] for line in lines)
-    return {
+    curves = {
         (env, label if uses[env, label] == 1 else f"{label} ({origin})"): seeds
         for env, label, seeds, origin in lines
     }
+    known = {name for own in comparisons.values() for r in own.runs for name in r.metric_curves}
+    require_metric(curves, y, known.union(*(_columns(f / runs.METRICS) for f in trainings)))
+    return curves

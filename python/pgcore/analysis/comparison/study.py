@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import gymnasium
 
 from pgcore._base.checks import did_you_mean, switch, whole_number
-from pgcore.analysis.comparison.copying import is_stateful, sample
+from pgcore.analysis.comparison.preview import is_stateful, sample
 from pgcore.analysis.comparison.scoring import Scoring, Task, shared_scoring
 from pgcore.config import ALGORITHMS, Config
 from pgcore.env_ids import LIBRARY_SUFFIXES

@@ -1,7 +1,6 @@
 # mypy: allow-untyped-decorators
 """Wraps the user's functions as the reset and step of pgcore_env.h."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -12,15 +11,17 @@ from numba import carray, types
 
 from pgcore._base.core import TERMINATED, TRUNCATED
 from pgcore.envs.compiled.failures import guarded
-from pgcore.envs.compiled.jit import compile_for
+from pgcore.envs.compiled.jit import compile_for, remembered
+from pgcore.envs.compiled.keyed import Keyed, retyping
 from pgcore.envs.compiled.rng import RNG
 from pgcore.envs.compiled.snapshot import FunctionSnapshot
 from pgcore.envs.compiled.source import Code
-from pgcore.spaces import ActionCodec, Codec, Shape
+from pgcore.spaces import ActionCodec, Codec, ObservationCodec, Shape
 
 _DOUBLES, _FLOATS = types.CPointer(types.float64), types.CPointer(types.float32)
 _RESET = types.int32(_DOUBLES, _FLOATS, _DOUBLES, RNG)
 _STEP = types.int32(_DOUBLES, _FLOATS, _FLOATS, _DOUBLES, _DOUBLES, RNG)
+_INFO = types.int32(_DOUBLES, _DOUBLES, _DOUBLES, RNG)
 _STATE = types.float64[::1]
 _FLAG = types.Boolean | types.Integer
 
@@ -40,7 +41,10 @@ def _compile(role: str, function: FunctionSnapshot, arguments: tuple[Any, ...]) 
 
 
 def _check_result(role: str, result: Any) -> None:
-    if role != "step":
+    if role.startswith("info"):
+        if not isinstance(result, types.Float | _FLAG):
+            raise TypeError(f"{role} must return a number or a boolean on every path, not {result}")
+    elif role != "step":
         if result != types.none:
             raise TypeError(f"{role} must write into its arrays and return nothing, not {result}")
     elif not (
@@ -80,24 +84,74 @@ def _action_reader(actions: ActionCodec) -> tuple[Any, Any]:
     return _inlined(floats), _array(types.float32, shape, readonly=True)
 
 
+def _obs_reader(codec: ObservationCodec) -> tuple[Any, Any]:
+    """The same for the observation that the user's functions write."""
+    if isinstance(codec.space, spaces.Dict | spaces.Tuple):
+        return retyping(kind := Keyed.of(codec.leaves)), kind
+    shape = codec.leaves[0].shape or (1,)
+    return _inlined(lambda row: carray(row, shape)), _array(types.float32, shape)
+
+
+def _first_values(codec: ObservationCodec) -> Any:
+    """The core counts discrete observations from 0, and the user from the space's start."""
+    start = np.zeros(codec.width, np.int64)
+    for leaf in codec.leaves:
+        start[leaf.columns] = 0 if leaf.start is None else leaf.start
+    return start
+
+
+def _compile_info(functions: dict[str, FunctionSnapshot], size: int, params_shape: Shape) -> Any:
+    arguments = (
+        _array(types.float64, (size,), readonly=True),
+        _array(types.float64, params_shape, True),
+    )
+
+    def then(earlier: Any, index: int, function: Any) -> Any:
+        @_inlined
+        def write(state: Any, numbers: Any, params: Any) -> None:
+            earlier(state, numbers, params)
+            numbers[index] = function(state, params)
+
+        return write
+
+    write_all = _inlined(lambda state, numbers, params: None)
+    for index, (key, function) in enumerate(functions.items()):
+        write_all = then(write_all, index, _compile(f"info[{key!r}]", function, arguments))
+        write_all.compile((_STATE, _DOUBLES, _array(types.float64, params_shape)))
+
+    def body(state: Any, numbers: Any, params: Any, rng: Any) -> int:
+        write_all(carray(state, size), numbers, carray(params, params_shape))
+        return 0
+
+    call = guarded(numba.njit(_INFO, no_cpython_wrapper=True, forceinline=True)(body))
+
+    @numba.cfunc(_INFO)
+    def c_info(state: Any, numbers: Any, params: Any, rng: Any) -> Any:
+        return call((state, numbers, params, rng))
+
+    return c_info
+
+
+@remembered
 def compile_env(
     user_reset: FunctionSnapshot,
     user_step: FunctionSnapshot,
     user_mask: FunctionSnapshot | None,
+    user_info: dict[str, FunctionSnapshot],
     both_spaces: tuple[spaces.Space[Any], spaces.Space[Any]],
     size: int,
     params_shape: Shape,
 ) -> Code:
     codec = Codec(*both_spaces)
-    (leaf,) = codec.obs.leaves
-    obs_shape = leaf.shape or (1,)
-    width, logits = math.prod(obs_shape), codec.actions.logits
-    # The core counts discrete observations from 0, and the user from the space's start.
-    shifted = leaf.start is not None and bool(leaf.start.any())
-    start = np.zeros(1, np.int64) if leaf.start is None else leaf.start
+    width, logits = codec.obs.width, codec.actions.logits
+    start = _first_values(codec.obs)
+    shifted = bool(start.any())
+    mask_columns = np.r_[(*(leaf.columns for leaf in codec.mask_leaves), [])].astype(np.int64)
+    keyed_mask = len(mask_columns) > 0
+    read_obs, obs_type = _obs_reader(codec.obs)
     read_action, action_type = _action_reader(codec.actions)
     params_type = _array(types.float64, params_shape, readonly=True)
-    common = (_array(types.float32, obs_shape), params_type, RNG)
+    common = (obs_type, params_type, RNG)
     reset = _compile("reset", user_reset, (_STATE, *common))
     step = _compile("step", user_step, (_STATE, action_type, *common))
     may_truncate = len(step.nopython_signatures[-1].return_type) == 3
@@ -107,6 +161,9 @@ def compile_env(
 
     @_inlined
     def finish_row(state: Any, row: Any, params: Any) -> None:
+        if keyed_mask:
+            for i in range(logits):
+                row[width + i] = row[mask_columns[i]]
         if shifted:
             for i in range(width):
                 row[i] -= start[i]
@@ -121,7 +178,7 @@ def compile_env(
             state[i] = 0
         for i in range(width):
             row[i] = 0
-        reset(carray(state, size), carray(row, obs_shape), carray(params, params_shape), rng)
+        reset(carray(state, size), read_obs(row), carray(params, params_shape), rng)
         finish_row(state, row, params)
         return 0
 
@@ -129,7 +186,7 @@ def compile_env(
         if shifted:
             for i in range(width):
                 row[i] += start[i]
-        obs, taken = carray(row, obs_shape), read_action(action)
+        obs, taken = read_obs(row), read_action(action)
         result = step(carray(state, size), taken, obs, carray(params, params_shape), rng)
         finish_row(state, row, params)
         reward[0] = result[0]
@@ -149,5 +206,8 @@ def compile_env(
     def c_step(state: Any, action: Any, row: Any, reward: Any, params: Any, rng: Any) -> Any:
         return call_step((state, action, row, reward, params, rng))
 
-    again = partial(compile_env, user_reset, user_step, user_mask, both_spaces, size, params_shape)
-    return Code(c_reset.address, c_step.address, (c_reset, c_step), again)
+    c_info = _compile_info(user_info, size, params_shape) if user_info else None
+    functions = user_reset, user_step, user_mask, user_info
+    again = partial(compile_env, *functions, both_spaces, size, params_shape)
+    addresses = c_reset.address, c_step.address, c_info.address if c_info else 0
+    return Code(*addresses, (c_reset, c_step, c_info), again)

@@ -2,7 +2,7 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from pgcore._base.checks import whole_number
 from pgcore._base.extras import require
-from pgcore.envs.compiled.source import MAX_SIZE, CompiledEnv, checked_params
-from pgcore.spaces import Codec
+from pgcore.envs.compiled.source import MAX_SIZE, CompiledEnv, checked_keys, checked_params
+from pgcore.envs.gym.masks import refuse_unfit_key, takes_side_mask
+from pgcore.spaces import MASK_KEY, Codec
 
 Function = Callable[..., Any]
 
@@ -79,6 +80,8 @@ def numba_env(
     params: ArrayLike = (),
     max_episode_steps: int | None = None,
     action_mask: Function | None = None,
+    info: Mapping[str, Function] | None = None,
+    render: Callable[[Any], Any] | None = None,
     name: str | None = None,
 ) -> CompiledEnv:
     """Compiles the functions of one environment, and the helpers they call, with bounds checks.
@@ -87,21 +90,29 @@ def numba_env(
     `step(state, action, obs, params, rng)` updates both, and returns `(reward, terminated)` or
     `(reward, terminated, truncated)`. `action_mask(state, mask, params)` sets to 0 the entries
     of illegal actions. `rng` has `uniform`, `normal`, `integers` and `random`, as in NumPy.
+
+    `info` gives names to functions of `(state, params)`, each for a number that an episode reports
+    at its end. `render(state)` is not compiled, and returns an RGB array for `--gif`.
     """
     state_size = whole_number("state_size", state_size, 0, MAX_SIZE)
     params = checked_params(params)
     if max_episode_steps is not None:
         max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
     codec = Codec(observation_space, action_space)
-    if isinstance(observation_space, spaces.Dict | spaces.Tuple):
-        raise TypeError(
-            f"a compiled environment writes one array, not a {type(observation_space).__name__}; "
-            "use Box, Discrete, MultiDiscrete or MultiBinary"
-        )
+    if action_mask is None and takes_side_mask(codec):
+        refuse_unfit_key(name or "the environment", codec)
     if action_mask is not None:
         if not codec.actions.categories:
             raise ValueError("only discrete actions can be masked")
+        if codec.mask_leaves:
+            raise ValueError(f"the observation's {MASK_KEY} key is the mask: leave action_mask out")
         _plain("action_mask", action_mask)
+    if not isinstance(info := {} if info is None else info, Mapping):
+        raise TypeError(f"info must be a dict of functions of (state, params), not {info!r}")
+    for key in checked_keys(info):
+        plain_function(f"info[{key!r}]", info[key], ("state", "params"))
+    if not (render is None or callable(render)):
+        raise TypeError(f"render must be a function of (state), not {render!r}")
     _plain("reset", reset)
     default_name = f"{_plain('step', step).__module__} (Numba)"
 
@@ -111,6 +122,8 @@ def numba_env(
 
     read = Reader().read
     functions = read(reset), read(step), None if action_mask is None else read(action_mask)
+    reporters = {key: read(function) for key, function in info.items()}
+    both_spaces = observation_space, action_space
     return CompiledEnv(
         name or default_name,
         observation_space,
@@ -118,6 +131,8 @@ def numba_env(
         max_episode_steps,
         state_size=state_size,
         params=params,
-        masked=action_mask is not None,
-        code=compile_env(*functions, (observation_space, action_space), state_size, params.shape),
+        masked=action_mask is not None or bool(codec.mask_leaves),
+        code=compile_env(*functions, reporters, both_spaces, state_size, params.shape),
+        info_keys=tuple(info),
+        render=render,
     )

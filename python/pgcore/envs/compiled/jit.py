@@ -1,11 +1,15 @@
 """Compiles snapshots of the user's functions, and of all that they call, with bounds checks."""
 
 import builtins
+import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import wraps
 from types import CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
+import cloudpickle  # type: ignore[import-untyped]
 import numba
 import numpy as np
 from numba import types
@@ -16,6 +20,31 @@ from pgcore.envs.compiled.snapshot import FunctionSnapshot, ModuleSnapshot
 
 # What compiled code calls to reach the generators behind np.random and random.
 _GLOBAL_GENERATORS = ("@numba_get_np_random_state", "@numba_get_py_random_state")
+_REMEMBERED = 32
+
+T = TypeVar("T")
+
+
+def remembered(compile_it: Callable[..., T]) -> Callable[..., T]:
+    """Keeps the latest results, by the code and the values in the arguments.
+
+    Each run of a comparison would otherwise compile the same functions again.
+    """
+    results: dict[bytes, T] = {}
+
+    @wraps(compile_it)
+    def compile_once(*args: Any) -> T:
+        key = None
+        with suppress(Exception):  # whatever cannot be pickled is compiled each time
+            key = hashlib.sha256(cloudpickle.dumps(args)).digest()
+        if key is None:
+            return compile_it(*args)
+        results[key] = result = results.pop(key, None) or compile_it(*args)
+        for old in list(results)[:-_REMEMBERED]:
+            results.pop(old, None)
+        return result
+
+    return compile_once
 
 
 def _clip(a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import tempfile
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgcore._base import core
 from pgcore._base.checks import whole_number
-from pgcore.envs.compiled.source import MAX_SIZE, Code, CompiledEnv
+from pgcore.envs.compiled.source import MAX_SIZE, Code, CompiledEnv, checked_keys
+from pgcore.envs.reports import MAX_KEYS
 
 
 class _Spec(ctypes.Structure):
@@ -100,16 +102,32 @@ def _action_space(spec: _Spec) -> spaces.Space[Any]:
     return spaces.Box(low, high)
 
 
+def _address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(_function(library, name), ctypes.c_void_p).value or 0
+
+
+def _has_info(library: ctypes.CDLL) -> bool:
+    return hasattr(library, "pgcore_env_info") or hasattr(library, "pgcore_env_info_names")
+
+
+def _info_keys(library: ctypes.CDLL) -> tuple[str, ...]:
+    if not _has_info(library):
+        return ()
+    names = _function(library, "pgcore_env_info_names", ctypes.POINTER(ctypes.c_char_p))()
+    if not names:
+        raise ValueError("pgcore_env_info_names returned null")
+    listed = takewhile(lambda name: name is not None, (names[i] for i in range(MAX_KEYS + 1)))
+    return checked_keys(name.decode() for name in listed)
+
+
 def _code(path: Path, content: bytes, library: ctypes.CDLL | None = None) -> Code:
     """The code that `path` held when it held `content`, even if it has been rebuilt since."""
     if library is None:
         unchanged = path.is_file() and path.read_bytes() == content
         library = _open(path) if unchanged else _open_copy(path.name, content)
-    reset, step = (
-        ctypes.cast(_function(library, name), ctypes.c_void_p).value or 0
-        for name in ("pgcore_env_reset", "pgcore_env_step")
-    )
-    return Code(reset, step, library, partial(_code, path, content))
+    reset, step = _address(library, "pgcore_env_reset"), _address(library, "pgcore_env_step")
+    info = _address(library, "pgcore_env_info") if _has_info(library) else 0
+    return Code(reset, step, info, library, partial(_code, path, content))
 
 
 def _describe(path: Path, library: ctypes.CDLL) -> CompiledEnv:
@@ -134,6 +152,7 @@ def _describe(path: Path, library: ctypes.CDLL) -> CompiledEnv:
         masked=bool(spec.masked),
         params=_read_array(spec, "params", spec.params_size),
         code=code,
+        info_keys=_info_keys(library),
     )
 
 

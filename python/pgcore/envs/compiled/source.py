@@ -3,8 +3,8 @@
 import pickle
 import uuid
 import weakref
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any, Self
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -14,20 +14,25 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgcore._base import core
 from pgcore._base.checks import numbers
+from pgcore.envs.compiled.timing import step_cycles
+from pgcore.envs.reports import MAX_KEYS, metric_name
 from pgcore.envs.source import Source
 
 MAX_SIZE = 2**24
 
 
 class Code:
-    """The addresses of the two functions, and the object that keeps them valid.
+    """The addresses of the functions, and the object that keeps them valid. `info` may be 0.
 
     Addresses mean nothing in another process, which calls `remake`, once, for the same code.
     """
 
-    def __init__(self, reset: int, step: int, owner: object, remake: Callable[[], "Code"]) -> None:
+    def __init__(
+        self, reset: int, step: int, info: int, owner: object, remake: Callable[[], "Code"]
+    ) -> None:
         self.reset = reset
         self.step = step
+        self.info = info
         self._owner = owner
         self._remake = remake
         self._key = uuid.uuid4()
@@ -67,6 +72,17 @@ def checked_params(params: ArrayLike) -> NDArray[np.float64]:
     return np.array(array, np.float64, order="C", ndmin=1)
 
 
+def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
+    listed = tuple(keys)
+    if len(listed) > MAX_KEYS:
+        raise ValueError(f"info may have at most {MAX_KEYS} names")
+    if not all(isinstance(key, str) for key in listed):
+        raise TypeError(f"the names in info must be strings, not {listed}")
+    if len(set(map(metric_name, listed))) < len(listed):
+        raise ValueError(f"the names in info must differ, and they are {listed}")
+    return listed
+
+
 class CompiledEnv(Source):
     """What `numba_env` and `load_library` return. It goes wherever an environment is asked for."""
 
@@ -81,8 +97,12 @@ class CompiledEnv(Source):
         masked: bool,
         params: ArrayLike,
         code: Code,
+        info_keys: tuple[str, ...] = (),
+        render: Callable[[Any], Any] | None = None,
     ) -> None:
         super().__init__(name, observation_space, action_space, time_limit)
+        self.info_keys = info_keys
+        self.render = render
         self._state_size = state_size
         self._masked = masked
         self._params = checked_params(params)
@@ -103,6 +123,13 @@ class CompiledEnv(Source):
         self._params[...] = values
 
     def open(self, num_envs: int, block_size: int = 0) -> core.Env:
+        return self._open(num_envs, block_size, self._cost)
+
+    @cached_property
+    def _cost(self) -> int:
+        return step_cycles(partial(self._open, 1, 0, 0), self.codec)
+
+    def _open(self, num_envs: int, block_size: int, cost: int) -> core.Env:
         code = self._anchor.code
         return core.compiled_env(
             num_envs=num_envs,
@@ -114,6 +141,9 @@ class CompiledEnv(Source):
             step=code.step,
             params=self._anchor,
             masked=self._masked,
+            info=code.info,
+            reported=len(self.info_keys),
+            cost=cost,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -123,6 +153,8 @@ class CompiledEnv(Source):
             masked=self._masked,
             params=self._params,
             code=self._anchor.code,
+            info_keys=self.info_keys,
+            render=self.render,
         )
         return own, (self.name, self.observation_space, self.action_space, self.time_limit)
 

@@ -3,21 +3,17 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
 
 from pgcore._base import core
-from pgcore._base.checks import numbers
+from pgcore._base.checks import did_you_mean, numbers
 from pgcore.envs.gym.generators import Generators
-from pgcore.envs.gym.masks import (
-    has_mask_attribute,
-    refuse_unfit_key,
-    side_mask,
-    takes_side_mask,
-)
-from pgcore.spaces import MASK_KEY, Codec, ObservationCodec, Rows
+from pgcore.envs.gym.masks import layers, refuse_unfit_key, takes_side_mask
+from pgcore.envs.reports import Reports
+from pgcore.spaces import Codec, ObservationCodec, Rows
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
@@ -25,8 +21,6 @@ PROBE_SEED = 0  # fixed, because a wrapper may remember what the probing reset r
 
 _STEP_RESULT = ("obs", "reward", "terminated", "truncated", "info")
 _RESET_RESULT = ("obs", "info")
-_PLAIN_REWARDS = frozenset({float, int, np.float64, np.float32, np.int64})
-_PLAIN_FLAGS = frozenset({bool, np.bool_})
 
 # The adapter that last reset each environment, by the id of the unwrapped object.
 _last_users: "weakref.WeakValueDictionary[int, Adapter]" = weakref.WeakValueDictionary()
@@ -96,33 +90,58 @@ def named(label: str, check: Callable[..., Any], *args: Any) -> Any:
         raise kind(f"{label}: {error}") from None
 
 
+class Call(NamedTuple):
+    """A call of a method of every environment."""
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def on(self, env: Any, label: str) -> Any:
+        """The outermost wrapper that has the name answers. A plain attribute is only read."""
+        for layer in layers(env):
+            if hasattr(type(layer), self.name) or hasattr(layer, self.name):
+                found = getattr(layer, self.name)
+                is_call = callable(found) or self.args or self.kwargs
+                return found(*self.args, **self.kwargs) if is_call else found
+        hint = did_you_mean(self.name, [name for layer in layers(env) for name in dir(layer)])
+        raise AttributeError(f"{label} has no method {self.name!r}{hint}")
+
+
 class Adapter(ABC):
     """The core writes `actions`, calls `step`, and reads the other arrays.
 
     It also writes `flags`: SKIPPED for a lane that has done its share, TRUNCATED for one at its
     time limit, or 0. `step` adds the environments' own endings.
+
+    `lanes` are the environments' numbers in the run. If `has_side_mask` is None, a reset finds out.
     """
 
     can_pause: ClassVar[bool]
-    remake: Callable[[int], Any] | None = None
-    """Makes the environments anew from a seed. It is set if their constructor draws numbers."""
+    remake: Callable[[Sequence[int]], Any] | None = None
+    """Gives the environments for these seeds, which are new ones if their constructor draws."""
+    release: Callable[[], Any] | None = None
+    """Closes the environments, if they are the adapter's own."""
 
-    def __init__(self, name: str, codec: Codec, num_envs: int, envs: Any) -> None:
+    def __init__(
+        self, name: str, codec: Codec, lanes: range, envs: Any, has_side_mask: bool | None = None
+    ) -> None:
         self.name = name
         self.codec = codec
-        self.num_envs = num_envs
+        self.lanes = lanes
+        self.num_envs = num_envs = len(lanes)
         self.closed = False
         self._generators = Generators(PROBE_SEED)
         self._attach(envs)
         self._mask_in_obs = bool(codec.mask_leaves)
-        self._has_side_mask = False
+        self.has_side_mask = bool(has_side_mask)
         self._takes_side_mask = takes_side_mask(codec)
-        if self._takes_side_mask:
+        if self._takes_side_mask and has_side_mask is None:
             with self._generators:
-                self._has_side_mask = self._shows_mask()
-            if not self._has_side_mask:
+                self.has_side_mask = self._shows_mask()
+            if not self.has_side_mask:
                 refuse_unfit_key(name, codec)
-        self.masked = self._mask_in_obs or self._has_side_mask
+        self.masked = self._mask_in_obs or self.has_side_mask
         # Whether to look at `action_masks` after the next step, for a mask that reset did not give.
         self._watches = self._takes_side_mask and not self.masked
         width = codec.obs.width
@@ -138,6 +157,8 @@ class Adapter(ABC):
         self._final_features = self.final_obs[:, :width]
         self._mask_shape = (codec.actions.logits,)
         self._seeds: list[int] | None = None
+        self._follows_seeds = False
+        self._ended: list[tuple[int, Mapping[Any, float]]] = []
         # A flat observation of the right shape and type is copied straight into a view of its row.
         self._shape = codec.obs.leaves[0].shape if codec.obs.flat else None
 
@@ -148,16 +169,20 @@ class Adapter(ABC):
             spaces=self.codec.native,
             masked=self.masked,
             can_pause=self.can_pause,
+            first_number=self.lanes.start,
+            number_step=self.lanes.step,
             adapter=self,
         )
 
     def seed(self, seed: int, first_index: int) -> None:
         """Takes effect at the next reset."""
-        self._seeds = [stream_seed(seed, first_index + i) for i in range(self.num_envs)]
+        self._seeds = [stream_seed(seed, first_index + i) for i in self.lanes]
+        self._follows_seeds = False
         self._generators = Generators(self._seeds[0])
 
     def enter(self) -> None:
         """The core calls it before each rollout."""
+        self._ended.clear()
         self._generators.__enter__()
 
     def leave(self) -> None:
@@ -165,17 +190,42 @@ class Adapter(ABC):
         self._generators.__exit__()
 
     def reset(self) -> None:
-        if self.closed:
-            raise RuntimeError(f"{self.name} has been closed")
-        if self.remake and self._seeds:
-            self._attach(self.remake(self._seeds[0]))
+        self._prepare()
         self._reset(self._seeds)
         self._seeds = None
         self.stale[0] = False
 
-    def retire(self) -> None:
+    def reports(self) -> Reports:
+        """Of the episodes that ended in the last rollout."""
+        return Reports.of_dicts(self._ended)
+
+    def call(self, call: Call) -> list[Any]:
+        with self._generators:
+            self._prepare()
+            return self._call(call)
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise RuntimeError(f"{self.name} has been closed")
+
+    def close(self) -> None:
         """Refuses further rollouts."""
         self.closed = self.stale[0] = True
+        if self.release:
+            self.release()
+
+    def _prepare(self) -> None:
+        self.require_open()
+        if self._seeds and not self._follows_seeds:
+            self._follow(self._seeds)
+            self._follows_seeds = True
+
+    def _follow(self, seeds: list[int]) -> None:
+        if self.remake:
+            self._attach(self.remake(seeds))
+
+    @abstractmethod
+    def _call(self, call: Call) -> list[Any]: ...
 
     @abstractmethod
     def _attach(self, envs: Any) -> None:
@@ -203,7 +253,7 @@ class Adapter(ABC):
         return self.codec.actions.decode(self.actions.copy(), (self.num_envs,))
 
     def _label(self, lane: int) -> str:
-        return f"{self.name} (environment {lane})"
+        return f"{self.name} (environment {self.lanes[lane]})"
 
     def _write_mask(self, lane: int, mask: Any) -> None:
         if mask is None:
@@ -220,78 +270,3 @@ class Adapter(ABC):
             f"{self.name} gives an action mask later on, so its first reset() must give it too; "
             "where every action is legal, give all ones"
         )
-
-
-class ListAdapter(Adapter):
-    """Steps environments one by one, and leaves alone those that have done their share."""
-
-    can_pause = True
-
-    def __init__(self, name: str, codec: Codec, num_envs: int, envs: Sequence[Env]) -> None:
-        super().__init__(name, codec, num_envs, envs)
-        self._views = [row.reshape(self._shape or ()) for row in self._features if codec.obs.flat]
-
-    def _attach(self, envs: Sequence[Env]) -> None:
-        self._envs = envs
-        for env in envs:
-            self._claim(env)
-
-    def _shows_mask(self) -> bool:
-        _, info = named(self.name, unpack, "reset", self._envs[0].reset(seed=PROBE_SEED))
-        return side_mask(self._envs[0], info) is not None
-
-    def _reset(self, seeds: list[int] | None) -> None:
-        for lane, env in enumerate(self._envs):
-            self._claim(env)
-            self._start(lane, env.reset(seed=seeds[lane]) if seeds else env.reset())
-        if self._mask_in_obs:
-            self._copy_masks_from_obs()
-
-    def _start(self, lane: int, result: Any) -> None:
-        if not (type(result) is tuple and len(result) == 2 and type(result[1]) is dict):
-            named(self._label(lane), unpack, "reset", result)
-        obs, info = result
-        self._write_obs(lane, obs, False)
-        self._take_side_mask(lane, info)
-
-    def _write_obs(self, lane: int, obs: Any, terminated: bool) -> None:
-        if is_plain(obs, self._shape):
-            self._views[lane][...] = obs
-        else:
-            codec = self.codec.obs
-            self._features[lane] = named(self._label(lane), encode_obs, codec, obs, terminated)
-
-    def _take_side_mask(self, lane: int, info: Mapping[str, Any]) -> None:
-        if self._has_side_mask:
-            self._write_mask(lane, side_mask(self._envs[lane], info))
-        elif self._takes_side_mask and side_mask(self._envs[lane], info) is not None:
-            raise self._late_mask()
-
-    def step(self) -> None:
-        actions, rewards, flags = self._own_actions(), self.rewards, self.flags
-        looks = self._has_side_mask or self._watches
-        for lane, announced in enumerate(flags.tolist()):
-            if announced == core.SKIPPED:
-                continue
-            result = self._envs[lane].step(actions[lane])
-            if not (
-                type(result) is tuple
-                and len(result) == len(_STEP_RESULT)
-                and type(result[1]) in _PLAIN_REWARDS
-                and type(result[2]) in _PLAIN_FLAGS
-                and type(result[3]) in _PLAIN_FLAGS
-                and type(result[4]) is dict
-            ):
-                result = named(self._label(lane), checked_step, result)
-            obs, rewards[lane], terminated, truncated, info = result
-            self._write_obs(lane, obs, terminated)
-            if terminated or truncated or announced:
-                flags[lane] |= core.TERMINATED * terminated + core.TRUNCATED * truncated
-                self._final_features[lane] = self._features[lane]
-                self._start(lane, self._envs[lane].reset())
-            elif looks or MASK_KEY in info:
-                self._take_side_mask(lane, info)
-        if self._mask_in_obs:
-            self._copy_masks_from_obs()
-        elif self._watches:
-            self._watches = any(map(has_mask_attribute, self._envs))

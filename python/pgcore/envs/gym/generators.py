@@ -2,9 +2,10 @@
 
 # ruff: noqa: NPY002
 
+import ctypes
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,8 +62,43 @@ class Generators(_State):
             _holders[-1].install()
 
 
+def _memory_of(generator: random.Random) -> memoryview:
+    """The 625 words that CPython keeps in it, which `getstate` takes a hundred times longer for."""
+    words = (ctypes.c_uint32 * 625).from_address(id(generator) + object.__basicsize__)
+    return memoryview(words).cast("B")
+
+
+class LaneGenerators:
+    """A stream for each environment, so that none depends on those that share its process.
+
+    It is used inside a `Generators`, which gives the caller's streams back.
+    """
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        self._bits = [np.random.MT19937([seed, _STEPPING]) for seed in seeds]
+        owners = [random.Random(int(bits.random_raw())) for bits in self._bits]
+        *words, position = owners[0].getstate()[1]
+        if _memory_of(owners[0]).cast("I").tolist() != [position, *words]:
+            raise RuntimeError("this Python's `random` module is not one that pgcore knows")
+        self._states = [memoryview(bytearray(_memory_of(owner))) for owner in owners]
+        self._global = random.random.__self__  # type: ignore[attr-defined]
+        self._live = self._held = _memory_of(self._global)
+
+    def lend(self, lane: int) -> None:
+        """The global generators follow this lane's stream, until the next call or `take_back`."""
+        live = self._live
+        self._held[:] = live
+        live[:] = self._held = self._states[lane]
+        self._global.gauss_next = None
+        set_bit_generator(self._bits[lane])
+
+    def take_back(self) -> None:
+        self._held[:] = self._live
+        self._held = self._live
+
+
 def seed_process(seed: int) -> None:
-    """For a worker, whose generators belong to its one environment."""
+    """For a worker of Gymnasium's, whose generators belong to its one environment."""
     Generators(seed).install()
 
 

@@ -1,6 +1,5 @@
 """Steps a Gymnasium VectorEnv for the core, in any of the three autoreset modes."""
 
-import signal
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
@@ -15,9 +14,11 @@ from numpy.typing import NDArray
 
 from pgcore._base import core
 from pgcore._base.checks import numbers
+from pgcore._base.processes.errors import how_it_ended
 from pgcore.envs.gym.adapters import (
     PROBE_SEED,
     Adapter,
+    Call,
     Env,
     encode_obs,
     is_plain,
@@ -26,7 +27,8 @@ from pgcore.envs.gym.adapters import (
 )
 from pgcore.envs.gym.generators import seed_process
 from pgcore.envs.gym.masks import MASK_ATTRIBUTE, has_mask_attribute, side_mask
-from pgcore.spaces import MASK_KEY, Codec, ObservationCodec, require_shape
+from pgcore.envs.reports import numbers_in
+from pgcore.spaces import MASK_KEY, Codec, require_shape
 
 Vector: TypeAlias = "VectorEnv[Any, Any, Any]"
 Lanes = NDArray[np.bool_]
@@ -51,7 +53,7 @@ def all_have(envs: Vector, attribute: str) -> bool:
     )
 
 
-def explain_death(name: str, envs: Any) -> None:
+def _explain_death(name: str, envs: Any) -> None:
     """After a broken pipe, raises the reason if it is that a worker process has ended."""
     # Gymnasium drops the pipe of a worker whose own exception it passes on.
     if not isinstance(envs, AsyncVectorEnv) or None in envs.parent_pipes:
@@ -60,14 +62,8 @@ def explain_death(name: str, envs: Any) -> None:
     for lane, process in enumerate(envs.processes):
         if process.sentinel in ended:
             process.join()
-            code = process.exitcode or 0
-            how = f"exited with status {code}"
-            if code < 0:
-                how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
-            raise core.EnvFailure(
-                f"{name} (environment {lane}): its process {how}; if memory ran out, use fewer "
-                "environments, and otherwise run without async_envs to find the cause"
-            ) from None
+            how = how_it_ended(process.exitcode or 0)
+            raise core.EnvFailure(f"{name} (environment {lane}): its process {how}") from None
 
 
 def _autoreset_mode(envs: Vector) -> AutoresetMode:
@@ -93,6 +89,24 @@ def _split_masks(masks: Any, count: int, logits: int) -> Any:
     if count == 1:
         return [masks]
     raise ValueError(f"the action masks must have shape {(count, logits)}, not {np.shape(masks)}")
+
+
+def _info_of(info: Any, lane: int, count: int) -> Info:
+    """One lane's part of a dict of arrays, where `_key` says which lanes gave `key`."""
+
+    def by_lane(values: Any) -> bool:
+        listed = isinstance(values, list | tuple | np.ndarray) and np.iterable(values)
+        return listed and len(values) == count
+
+    if not isinstance(info, Mapping):  # before Gymnasium 1.0, final_info was a dict for each lane
+        return info[lane] if by_lane(info) and isinstance(info[lane], Mapping) else {}
+    return {
+        key: values[lane]
+        for key, values in info.items()
+        if by_lane(values)
+        and not (str(key).startswith("_") and str(key)[1:] in map(str, info))
+        and (not by_lane(given := info.get(f"_{key}")) or given[lane])  # type: ignore[index]
+    }
 
 
 @contextmanager
@@ -128,21 +142,15 @@ class VectorAdapter(Adapter):
 
     def __init__(self, name: str, codec: Codec, envs: Vector) -> None:
         count = envs.num_envs
-        self._obs_codec = self._observations(codec)
         self._resetting = np.zeros(count, bool)  # the next step is a next-step reset
         self._lanes_have_masks = False
-        super().__init__(name, codec, count, envs)
-        self._shape = self._obs_codec.leaves[0].shape if self._obs_codec.flat else None
+        super().__init__(name, codec, range(count), envs)
         self._every_lane = np.ones(count, bool)
         self._clock = 0
         self._starts = np.zeros(count, np.int64)  # the clock when each lane's episode began
         self._waiting = np.zeros(count, bool)
         self._patience = np.zeros(count, np.int64)  # the clock when a cut one has run twice as long
         self._patches = ExitStack()
-
-    def _observations(self, codec: Codec) -> ObservationCodec:
-        """The form in which observations arrive."""
-        return codec.obs
 
     def _attach(self, envs: Vector) -> None:
         # The caller keeps it alive. `rollout` stores this adapter on it, inside a native object,
@@ -177,16 +185,24 @@ class VectorAdapter(Adapter):
                 self._patches.enter_context(_copying_final_obs(env))
 
     def reset(self) -> None:
-        remakes = self.remake and self._seeds
+        remakes = self.remake and self._seeds and not self._follows_seeds
         self._explained(super().reset)
         if remakes:
             self._protect_final_obs()
+
+    def _call(self, call: Call) -> list[Any]:
+        base = self._envs.unwrapped
+        if isinstance(base, SyncVectorEnv) and all_have(base, call.name):
+            return [call.on(env, self.name) for env in base.envs]
+        if all_have(base, call.name):
+            return list(self._explained(partial(base.call, call.name, *call.args, **call.kwargs)))
+        return [call.on(self._envs, self.name)]
 
     def _explained(self, call: Callable[..., Any], *args: Any) -> Any:
         try:
             return call(*args)
         except (EOFError, ConnectionError):
-            explain_death(self.name, self._envs.unwrapped)
+            _explain_death(self.name, self._envs.unwrapped)
             raise
 
     def _shows_mask(self) -> bool:
@@ -235,7 +251,7 @@ class VectorAdapter(Adapter):
         self._write_masks(info, lanes)
 
     def _encode(self, obs: Any, count: int) -> Any:
-        return named(self.name, self._obs_codec.encode, obs, (count,))[0]
+        return named(self.name, self.codec.obs.encode, obs, (count,))[0]
 
     def _side_masks(self, info: Info) -> list[Any]:
         """A mask or None for each lane. The vector environment's own attribute comes first."""
@@ -259,7 +275,7 @@ class VectorAdapter(Adapter):
     def _write_masks(self, info: Info, lanes: Lanes) -> None:
         if self._mask_in_obs:
             self._copy_masks_from_obs(lanes)
-        elif self._has_side_mask:
+        elif self.has_side_mask:
             masks = self._side_masks(info)
             for lane in np.flatnonzero(lanes).tolist():
                 self._write_mask(lane, masks[lane])
@@ -283,14 +299,14 @@ class VectorAdapter(Adapter):
 
     def _encode_step(self, obs: Any, terminated: NDArray[Any]) -> Any:
         try:
-            return self._obs_codec.encode(obs, (self.num_envs,))[0]
+            return self.codec.obs.encode(obs, (self.num_envs,))[0]
         except (TypeError, ValueError):
             # The fault may lie only in terminal observations, such as a None in a list.
             listed = isinstance(obs, list | np.ndarray) and np.iterable(obs)
             shows_final = self._mode != AutoresetMode.SAME_STEP and terminated.any()
             if not (listed and shows_final and len(obs) == self.num_envs):
                 raise
-        return list(map(partial(encode_obs, self._obs_codec), obs, terminated))
+        return list(map(partial(encode_obs, self.codec.obs), obs, terminated))
 
     def step(self) -> None:
         result = self._explained(self._envs.step, self._own_actions())
@@ -328,6 +344,10 @@ class VectorAdapter(Adapter):
             self._masks[over | (last & ~self._masks.any(axis=1))] = 1
         self.flags[:] = core.TERMINATED * terminated + core.TRUNCATED * (truncated | cut)
         self.flags[skipped] = core.SKIPPED
+        for lane in np.flatnonzero((ended | cut) & active & ~skipped).tolist():
+            restarted = self._mode == AutoresetMode.SAME_STEP and ended[lane]
+            own = _info_of(info.get("final_info", {}) if restarted else info, lane, self.num_envs)
+            self._ended.append((lane, numbers_in(own)))
         self._restart(ended, cut & ~ended, active)
 
     def _read_final_obs(self, obs: Any, terminated: Any, truncated: Any, info: Info) -> None:
@@ -335,11 +355,10 @@ class VectorAdapter(Adapter):
             if "final_obs" not in info:
                 raise ValueError(f"{self.name}: same-step autoreset must give info['final_obs']")
             label, final = self._label(lane), info["final_obs"][lane]
-            row = named(label, encode_obs, self._obs_codec, final, terminated[lane])
+            row = named(label, encode_obs, self.codec.obs, final, terminated[lane])
             self._final_features[lane] = row
             if not (self._is_list or terminated[lane]) and any(
-                np.shares_memory(leaf.pick(final), leaf.pick(obs))
-                for leaf in self._obs_codec.leaves
+                np.shares_memory(leaf.pick(final), leaf.pick(obs)) for leaf in self.codec.obs.leaves
             ):
                 raise ValueError(
                     f"{label}: info['final_obs'] shares its memory with the next episode's first "

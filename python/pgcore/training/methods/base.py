@@ -13,6 +13,7 @@ from pgcore.config import Config
 from pgcore.envs.source import Source, TimeLimit
 from pgcore.model.network import Critic
 from pgcore.model.policy import Policy
+from pgcore.sampling.collector import Collector
 
 Metrics = dict[str, float]
 WARM_UP_SAMPLES = 256
@@ -37,14 +38,16 @@ class Setup:
 class Method(ABC):
     config: Config
 
-    def __init__(self, setup: Setup, env: core.Env, limit: TimeLimit, first_env: int = 0) -> None:
+    def __init__(
+        self, setup: Setup, collector: Collector, limit: TimeLimit, first_env: int = 0
+    ) -> None:
         self.setup = setup
         self.policy = setup.policy
-        self.env = env
+        self.env = collector.env
         self.limit = limit
         self.first_env = first_env
         """The global index of this process's first environment."""
-        self.collector = core.Collector(env)
+        self.collector = collector
         self.collector.seed(setup.seed, first_env)
         self.estimator = estimator = core.Estimator(self.policy.native, self.collector)
         for critic in setup.critics.values():
@@ -53,6 +56,10 @@ class Method(ABC):
     @abstractmethod
     def configure(self, config: Any) -> None:
         """Takes on the settings that may change between iterations."""
+
+    @abstractmethod
+    def expect(self, steps: float) -> None:
+        """Tells the collector how many steps lie ahead in this process."""
 
     @abstractmethod
     def collect(self, iteration: int) -> core.Tally: ...

@@ -10,6 +10,7 @@ from pgcore._base.checks import finite_floats
 from pgcore.config import GradientConfig
 from pgcore.envs.source import TimeLimit
 from pgcore.model.spec import Floats
+from pgcore.sampling.opening import open_collector
 from pgcore.sampling.rollout import Batch, read_batch
 from pgcore.training.methods.base import Method, Metrics, Setup, Stateful
 from pgcore.training.own_loss import OwnLoss
@@ -26,7 +27,8 @@ class GradientMethod(Method):
         self._advantage_fn: AdvantageFunction | None = config.function("advantage_fn")
         self._continuing = config.continuing
         limit = TimeLimit(setup.source, config.max_episode_steps, config.num_steps is None)
-        super().__init__(setup, setup.source.open(len(own)), limit, own.start)
+        collector = open_collector(setup.source, len(own), setup.policy)
+        super().__init__(setup, collector, limit, own.start)
         self.collector.reserve(config.num_steps or 0)
         self.learner = core.Learner(
             self.estimator, adam=config.optimizer == "adam", seed=setup.seed
@@ -55,6 +57,9 @@ class GradientMethod(Method):
 
     def parts(self) -> dict[str, Stateful]:
         return super().parts() | {"learner": self.learner}
+
+    def expect(self, steps: float) -> None:
+        self.collector.expect(self._plan, steps)
 
     def collect(self, iteration: int = 0) -> core.Tally:
         tally = self.collector.collect(self.policy.native, self._plan)

@@ -11,6 +11,7 @@ from pgcore._base.checks import finite_floats
 from pgcore.config import Genetic, SearchConfig
 from pgcore.envs.source import TimeLimit
 from pgcore.model.spec import Floats
+from pgcore.sampling.opening import open_collector
 from pgcore.training.methods.base import Method, Metrics, Setup, Stateful
 
 _MAX_LANES = 64
@@ -33,11 +34,11 @@ class SearchMethod(Method):
         core.require_room(4.0 * 4 * config.population * setup.policy.size)
         if source.native:
             lanes = min(config.episodes, _MAX_LANES)
-            env = source.open(lanes * min(config.population, _MAX_BLOCKS), lanes)
+            num_envs = lanes * min(config.population, _MAX_BLOCKS)
         else:
-            env = source.open(source.count(None, min(config.episodes, _PYTHON_ENVS)))
+            lanes = num_envs = source.count(None, min(config.episodes, _PYTHON_ENVS))
         limit = TimeLimit(source, config.max_episode_steps, whole_episodes=True)
-        super().__init__(setup, env, limit)
+        super().__init__(setup, open_collector(source, num_envs, setup.policy, lanes), limit)
         self._parents = np.tile(np.asarray(self.policy.parameters), (config.parents, 1))
         self.configure(config)
 
@@ -66,6 +67,9 @@ class SearchMethod(Method):
             )
         noise = rng.standard_normal(children.shape, np.float32)
         return np.concatenate([parents, children + np.float32(self.config.mutation_std) * noise])
+
+    def expect(self, steps: float) -> None:
+        self.collector.expect(self._plan, steps, self.config.population)
 
     def collect(self, iteration: int) -> core.Tally:
         if iteration == 0:

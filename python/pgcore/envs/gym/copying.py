@@ -3,24 +3,17 @@
 import copy
 import io
 import pickle
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import pkgutil
+from contextlib import closing
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from gymnasium.utils.env_checker import data_equivalence
 
-from pgcore.envs import resolve
-from pgcore.envs.source import Source
-
 _TRIAL_STEPS = 64
-
-
-def is_stateful(env: Any) -> bool:
-    """Whether it is an object that two runs cannot share."""
-    return isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv)
 
 
 def _can_pickle(value: Any) -> bool:
@@ -59,6 +52,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """Those with an attribute, such as a Box2D world, that only the constructor can make."""
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, EnvSpec) and str(value.entry_point).startswith("__main__:"):
+            # Another process has another main module.
+            found = {"entry_point": pkgutil.resolve_name(str(value.entry_point))}
+            return object.__new__, (type(value),), vars(value) | found
         if getattr(type(value), "__getstate__", None) is not EzPickle.__getstate__:
             return super().reducer_override(value)
         attributes = {name: item for name, item in vars(value).items() if _can_pickle(item)}
@@ -88,20 +85,3 @@ def dumps(value: Any) -> bytes:
         if not _copy_plays_alike(original):
             raise TypeError(f"a copy of this {type(original).__name__} plays differently")
     return content
-
-
-@contextmanager
-def sample(env: Any, env_kwargs: Mapping[str, Any]) -> Iterator[Source]:
-    """The environment as a run gets it, to look at without changing the user's objects."""
-    own = env
-    try:
-        env, env_kwargs = pickle.loads(dumps((env, env_kwargs)))
-    except Exception:
-        if is_stateful(env):
-            raise
-    source = resolve(env, env_kwargs)
-    try:
-        yield source
-    finally:
-        if source is not own:
-            source.close()

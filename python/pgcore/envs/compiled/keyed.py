@@ -1,0 +1,85 @@
+# mypy: allow-untyped-decorators
+"""A Dict or Tuple observation in compiled code: `obs[key]` is a view of the core's row.
+
+Numba's own records would do, but assigning an array to one of their fields checks no size.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numba import carray, types
+from numba.core.errors import TypingError
+from numba.extending import intrinsic, models, overload, register_model
+
+from pgcore.spaces import Leaf, Shape
+
+_FLOATS = types.CPointer(types.float32)
+Part = tuple[tuple[str | int, ...], int, Shape]
+"""The keys that lead to an array, its place in the row, and its shape."""
+
+
+class Keyed(types.Type):  # type: ignore[misc]
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts = tuple(parts)
+        super().__init__(f"Observation{self.parts}")
+
+    @classmethod
+    def of(cls, leaves: Sequence[Leaf]) -> "Keyed":
+        return cls([(leaf.path, leaf.columns.start, leaf.shape or (1,)) for leaf in leaves])
+
+    def under(self, key: Any) -> list[Part]:
+        keys = list(dict.fromkeys(path[0] for path, _, _ in self.parts))
+        if not isinstance(key, types.Literal):
+            raise TypingError(f"a key of obs must be a constant, one of {keys}")
+        if key.literal_value not in keys:
+            raise TypingError(f"obs has no key {key.literal_value!r}, only {keys}")
+        return [
+            (p[1:], start, shape) for p, start, shape in self.parts if p[0] == key.literal_value
+        ]
+
+
+@register_model(Keyed)
+class _Pointer(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Keyed) -> None:
+        super().__init__(manager, kind, manager.lookup(_FLOATS).get_value_type())
+
+
+def retyping(result: Any) -> Any:
+    """An intrinsic that gives the row's pointer another type."""
+
+    @intrinsic
+    def retype(typing_context: Any, row: Any) -> Any:
+        return result(row), lambda context, builder, signature, args: args[0]
+
+    return retype
+
+
+_as_floats = retyping(_FLOATS)
+
+
+@overload(operator.getitem, prefer_literal=True)
+def _read(obs: Any, key: Any) -> Any:
+    if not isinstance(obs, Keyed):
+        return None
+    parts = obs.under(key)
+    path, start, shape = parts[0]
+    if path:
+        inner = retyping(Keyed(parts))
+        return lambda obs, key: inner(obs)
+    end = start + math.prod(shape)
+    return lambda obs, key: carray(_as_floats(obs), end)[start:].reshape(shape)
+
+
+@overload(operator.setitem, prefer_literal=True)
+def _write(obs: Any, key: Any, value: Any) -> Any:
+    if not isinstance(obs, Keyed):
+        return None
+    obs.under(key)
+    literal = key.literal_value
+
+    def write(obs, key, value):  # type: ignore[no-untyped-def]
+        obs[literal][:] = value
+
+    return write

@@ -1,0 +1,1 @@
+"""Collectors for Python environments, which step them in this process or in workers."""
