@@ -18,6 +18,7 @@ from benchmarks import (
     throughput,
     time_to_target,
     user_envs,
+    workers,
 )
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -44,6 +45,7 @@ def sections(repeats: int) -> dict[str, Callable[[], str]]:
         "growth": calls.growth_report,
         "own-loss": own_loss.report,
         "user-envs": user_envs.report,
+        "workers": lambda: workers.report(repeats),
         "python-envs": lambda: python_envs.markdown(["overhead", "sb3"], sb3_steps=100_000),
         "python-returns": lambda: python_envs.markdown(["returns"]),
         "scaling": lambda: scaling.report(repeats),

@@ -119,7 +119,7 @@ def overhead(env_id: str, vector: bool, steps: int, threads: int | None) -> tupl
             return stopwatch.watch(gymnasium.make_vec(env_id, 8, vectorization_mode="sync"))
         return stopwatch.watch(gymnasium.make(env_id))
 
-    config = pgcore.PPO(num_envs=8, hidden=(64, 64), epochs=4)
+    config = pgcore.PPO(num_envs=8, hidden=(64, 64), epochs=4, async_envs=False)
     with closing(pgcore.Trainer(make, config, threads=threads)) as trainer:
         trainer.step()  # the first one also warms the statistics up
         before, stopwatch.seconds, start = trainer.steps, 0.0, time.perf_counter()

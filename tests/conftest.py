@@ -1,9 +1,11 @@
+import itertools
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from pgcore import cli
+from pgcore._base.processes.crew import Crew, Crews
 
 # The same examples on every run, and no clock: CI also runs these under emulation.
 settings.register_profile(
@@ -28,6 +30,32 @@ def pg(tmp_path, monkeypatch, capsys):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _kept_crews():
+    crews = {}
+    yield crews
+    for crew in crews.values():
+        Crew.close(crew)
+
+
+@pytest.fixture(autouse=True)
+def _reuse_workers(request, monkeypatch, _kept_crews):
+    """A start takes longer than most tests. Those of starting and ending have `own_workers`."""
+    if request.node.get_closest_marker("own_workers"):
+        return
+    taken = set()
+
+    def take(crews, host, label, size, threads):
+        key = next(key for n in itertools.count() if (key := (size, n)) not in taken)
+        taken.add(key)
+        crew = _kept_crews.setdefault(key, Crew(host, label, size, threads))
+        crew._label, crew.close = label, lambda: taken.discard(key)
+        crews._all.add(crew)
+        return crew
+
+    monkeypatch.setattr(Crews, "take", take)
 
 
 def _refuse_skip(report):

@@ -70,6 +70,6 @@ def make_policy(env=Counter, **settings):
     return pgcore.Policy(env.observation_space, env.action_space, seed=0, threads=1, **settings)
 
 
-def make_trainer(env, seed=0, advantage_fn=None, **settings):
+def make_trainer(env, seed=0, advantage_fn=None, threads=1, **settings):
     config = pgcore.PPO(**{"num_steps": 16, "epochs": 1, "hidden": (8,)} | settings)
-    return pgcore.Trainer(env, config, seed=seed, threads=1, advantage_fn=advantage_fn)
+    return pgcore.Trainer(env, config, seed=seed, threads=threads, advantage_fn=advantage_fn)

@@ -28,13 +28,22 @@ _THROUGHPUT_JOBS = {
     for workload in WORKLOADS.values()
     for peer in workload.peers
 }
-_JOBS = _THROUGHPUT_JOBS | {
-    ("rejax", "many-seeds"): "rejax_ppo:train_many_seeds",
-    ("sb3", "time-to-target"): "sb3_zoo:time_to_target",
-    ("sb3", "lunar-lander"): "sb3_zoo:train_lunar_lander",
-    ("sb3", "predict"): "sb3_ppo:time_predict",
-    ("sb3", "import"): "sb3_import:time_import",
+_WORKER_JOBS = {
+    (peer, f"workers-{task}"): f"subprocess_envs:{function}"
+    for peer, function in (("sb3", "train_sb3"), ("pufferlib", "step_pufferlib"))
+    for task in ("lander", "hopper", "30us", "1ms", "uneven", "2us", "2us-short")
 }
+_JOBS = (
+    _THROUGHPUT_JOBS
+    | _WORKER_JOBS
+    | {
+        ("rejax", "many-seeds"): "rejax_ppo:train_many_seeds",
+        ("sb3", "time-to-target"): "sb3_zoo:time_to_target",
+        ("sb3", "lunar-lander"): "sb3_zoo:train_lunar_lander",
+        ("sb3", "predict"): "sb3_ppo:time_predict",
+        ("sb3", "import"): "sb3_import:time_import",
+    }
+)
 
 
 def _parse_arguments() -> argparse.Namespace:

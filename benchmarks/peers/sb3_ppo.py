@@ -20,14 +20,14 @@ _SECONDS = 3.0  # a workload's whole budget would take SB3 minutes
 
 
 def make_model(
-    job: Job, env_id: str, n_envs: int, *, normalize: bool = False, **settings: Any
+    job: Job, env: str | VecEnv, n_envs: int, *, normalize: bool = False, **settings: Any
 ) -> PPO:
     """PPO with the two switches that make it faster and leave its arithmetic as it is."""
     torch.set_num_threads(job.cores)
     torch.distributions.Distribution.set_default_validate_args(False)
     adam = {"eps": 1e-5, "fused": True}  # eps is SB3's default, which any other option displaces
     policy_kwargs = {"optimizer_kwargs": adam, **settings.pop("policy_kwargs", {})}
-    envs: VecEnv = make_vec_env(env_id, n_envs, seed=job.seed)
+    envs = make_vec_env(env, n_envs, seed=job.seed) if isinstance(env, str) else env
     if normalize:
         envs = VecNormalize(envs, gamma=settings["gamma"])
     return PPO(

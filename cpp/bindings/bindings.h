@@ -15,6 +15,7 @@ using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 void bind_base(py::module_& module);
 void bind_model(py::module_& module);
 void bind_envs(py::module_& module);
+void bind_turns(py::module_& module);
 void bind_rollout(py::module_& module);
 void bind_learn(py::module_& module);
 void bind_probes(py::module_& module);

@@ -34,12 +34,12 @@ PYBIND11_NOINLINE void surviving_shutdown(Work work) {
 
 // Guarded on its own, so that no unwinding drops our references without the GIL.
 template <class... Arguments>
-void call_python(const py::object& function, const Arguments&... arguments) {
+py::object call_python(const py::object& function, const Arguments&... arguments) {
   const py::tuple packed = py::make_tuple(arguments...);
   PyObject* result = nullptr;
   surviving_shutdown([&] { result = PyObject_CallObject(function.ptr(), packed.ptr()); });
   if (result == nullptr) throw py::error_already_set();
-  Py_DECREF(result);
+  return py::reinterpret_steal<py::object>(result);
 }
 
 // The scope of a call into the core. Calls in one context take turns. An environment that is

@@ -12,6 +12,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from paths import ROOT
+from worker_envs import GlobalDraws, Wander
 
 import pgcore
 from pgcore.checkpoint import read_info
@@ -69,6 +71,7 @@ FULL_BATCH = {
     ),
     "own-loss": ("CartPole-v1", pgcore.ActorCritic(**WINDOW, loss_fn=with_value)),
     "python": (python_cartpole, pgcore.PPO(**WINDOW, minibatch_size=200, epochs=2)),
+    "reports": (Wander, pgcore.Reinforce(**SMALL, num_envs=3, episodes=9)),
     "masks": (Masked, pgcore.Reinforce(**SMALL, num_envs=3, episodes=9)),
 }
 OTHERS = {
@@ -109,6 +112,9 @@ class CountingComm:
 def train_everything(comm):
     results = {name: outcome(*case, comm) for name, case in (FULL_BATCH | OTHERS).items()}
     results["fresh-seed"] = outcome(*FULL_BATCH["reinforce"], comm, seed=None)
+    results["workers"] = [
+        outcome(GlobalDraws, pgcore.PPO(**WINDOW, async_envs=flag), comm) for flag in (False, True)
+    ]
     config = pgcore.PPO(hidden=(8,), num_envs=4, num_steps=32, epochs=3, steps=10_000)
     counter = CountingComm(comm)
     trainer = pgcore.Trainer("CartPole-v1", config, comm=counter)
@@ -149,7 +155,8 @@ def fail_on_rank_one(comm, how):
 
 def mpiexec(folder, *arguments, **environment):
     command = [MPIEXEC, "-n", "2", sys.executable, *map(str, arguments)]
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment
+    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": path} | environment
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120
     )
@@ -178,6 +185,12 @@ def test_full_batch_updates_match_one_process(ranks, name):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(shared["scaling"], alone["scaling"], rtol=1e-4, atol=1e-5)
     assert shared["metrics"] == pytest.approx(alone["metrics"], rel=1e-3, abs=1e-5)
+
+
+def test_workers_give_each_rank_the_same_bits(ranks):
+    alone, in_workers = ranks[0]["workers"]
+    assert "success_rate" in alone["metrics"]
+    assert alone == in_workers == ranks[1]["workers"][1]
 
 
 def test_one_ranks_callback_stops_both(ranks):

@@ -142,6 +142,27 @@ def python_env(
     adapter: object,
 ) -> Env: ...
 
+class UsualStep:
+    def __init__(
+        self, shape: Sequence[int], reward_types: frozenset[type], mask_key: str, /
+    ) -> None: ...
+
+class Turns:
+    def __init__(
+        self, live: Sequence[memoryview], states: ArrayLike, drew: Callable[[], None], /
+    ) -> None: ...
+    def take(self, lane: int, work: Callable[[], Any], /) -> Any: ...
+    def step_all(
+        self,
+        envs: Sequence[Any],
+        actions: Any,
+        flags: NDArray[np.int32],
+        obs: _Floats,
+        rewards: _Floats,
+        usual: UsualStep | None,
+        finish: Callable[[int, Any], None],
+    ) -> None: ...
+
 class Stepper(_Stateful):
     def __init__(self, env: Env, /) -> None: ...
     def reset(self) -> _Floats: ...

@@ -30,6 +30,7 @@ int32_t {step}(double* state, const float* action, float* obs, double* reward,
   *reward = params[0] * action[0];
   return params[1] == 99 ? rng->fail(rng, "the pump is dry") : params[1];
 }}
+{more}
 """
 PARTS = {
     "spec": ".num_actions = 3, .max_episode_steps = 4",
@@ -37,6 +38,7 @@ PARTS = {
     "describe": "return &spec",
     "reset": "obs[0] = rng->normal(rng)",
     "step": "pgcore_env_step",
+    "more": "",
 }
 
 
@@ -140,3 +142,51 @@ def test_a_file_that_is_no_library_is_refused(tmp_path):
     path.write_text("not a library")
     with pytest.raises(OSError, match=r"env\.so"):
         load_library(path)
+
+
+NAMES = """
+const char* const* pgcore_env_info_names(void) {
+  static const char* const names[] = {"is_success", "pay", 0};
+  return names;
+}
+"""
+INFO = """
+int32_t pgcore_env_info(const double* state, double* numbers, const double* params,
+                        struct pgcore_rng* rng) {
+  numbers[0] = 1;
+  numbers[1] = params[0];
+  return PGCORE_RUNNING;
+}
+"""
+
+
+def test_a_library_may_report_named_numbers(tmp_path):
+    env = pickle.loads(pickle.dumps(load_library(build(tmp_path, more=NAMES + INFO))))
+    result = pgcore.evaluate(pgcore.Policy.for_env(env), env)
+    assert result.metrics == {"success_rate": 1, "info/pay": 5}
+    with pytest.raises(ValueError, match="does not export pgcore_env_info;"):
+        load_library(build(tmp_path, more=NAMES))
+
+
+# A reset returns once all eight are under way, or else after ten seconds.
+MEETING = """
+    static _Atomic int arrived;
+    extern int usleep(unsigned);
+    if (params[0] == 8) ++arrived;
+    for (int i = 0; i < 10000 && params[0] == 8 && arrived < 8; ++i) usleep(1000);
+    obs[0] = arrived
+"""
+SLOW_STEP = """
+int usleep(unsigned);
+int32_t pgcore_env_step(double* state, const float* action, float* obs, double* reward,
+                        const double* params, struct pgcore_rng* rng) {
+  return usleep(1000) * 0;
+}
+"""
+
+
+def test_eight_slow_environments_use_eight_threads(tmp_path):
+    env = load_library(build(tmp_path, reset=MEETING, step="unused_step", more=SLOW_STEP))
+    policy = pgcore.Policy.for_env(env, threads=8)
+    env.params[0] = 8
+    assert pgcore.rollout(policy, env, 1, num_envs=8).obs.ravel().tolist() == [8] * 8

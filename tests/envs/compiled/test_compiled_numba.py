@@ -189,7 +189,8 @@ def test_a_pickled_copy_behaves_alike_and_has_its_own_params(walk):
         assert not np.shares_memory(twin.params, walk.params)
 
 
-def test_the_code_lives_as_long_as_its_environments_and_no_longer():
+def test_the_code_lives_as_long_as_its_environments_and_no_longer(monkeypatch):
+    monkeypatch.setattr("pgcore.envs.compiled.jit._REMEMBERED", 0)
     env = make(state_size=0)
     code, stepper = weakref.ref(env._anchor.code), core.Stepper(env.open(2))
     del env
@@ -338,7 +339,6 @@ def noisy(state, obs, params, rng):
         ({"step": print}, "step must be a plain function"),
         ({"step": lambda state, action, obs, params, rng: 1.0}, "step must return"),
         ({"step": lambda state, action, obs, params, rng: (False, 0.5)}, "step must return"),
-        ({"observation_space": spaces.Dict(a=BOX)}, "not a Dict"),
         ({"action_space": spaces.Text(3)}, "Text space"),
         ({"state_size": -1}, "state_size must be between"),
         ({"max_episode_steps": 0}, "max_episode_steps must be between"),

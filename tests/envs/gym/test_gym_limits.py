@@ -80,7 +80,7 @@ def test_a_setting_that_cannot_lengthen_episodes_says_so(use):
     ("use", "limit"),
     [
         (lambda make: make_trainer(make, num_envs=2**24), "16384 environments"),
-        (lambda make: make_trainer(make, num_envs=257, async_envs=True), "256 processes"),
+        (lambda make: make_trainer(make, num_envs=16_385, async_envs=True), "16384 environments"),
         (lambda make: pgcore.evaluate(make_policy(), make, num_envs=16385), "16384 environments"),
         (lambda make: pgcore.make_vec(make, 16385), "16384 environments"),
     ],

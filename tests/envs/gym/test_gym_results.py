@@ -1,11 +1,8 @@
-"""The forms that `reset` and `step` may take, and workers that fail."""
+"""The forms that `reset` and `step` may take."""
 
-import os
-import signal
 import sys
 import threading
 import types
-from functools import partial
 
 import gymnasium
 import numpy as np
@@ -16,8 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 import pgcore
-from pgcore import cli
-from pgcore.compiled import EnvFailure
 
 OUR_ROUTES = ["factory", "workers", "make_vec"]
 
@@ -156,60 +151,3 @@ def test_the_old_gym_package_is_named(monkeypatch):
     for env in (old, old(), "Old-v0"):
         with pytest.raises((TypeError, ValueError), match="old gym package"):
             make_trainer(env)
-
-
-class Dies(Counter):
-    """Fails only in a worker, and only while `trigger` exists."""
-
-    def __init__(self, how, trigger):
-        super().__init__()
-        self.how, self.trigger = how, trigger
-        if how == "constructor":
-            self.fail()
-
-    def fail(self):
-        if not self.trigger.exists() or self.trigger.read_text() == str(os.getpid()):
-            return
-        if self.how == "killed":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if self.how == "exits":
-            os._exit(3)
-        raise ValueError("the valve is stuck")
-
-    def step(self, action):
-        self.fail()
-        return super().step(action)
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("how", "cause"),
-    [
-        ("killed", "(environment 0): its process was ended by signal 9"),
-        ("exits", "(environment 0): its process exited with status 3"),
-        ("raises", "the valve is stuck"),
-        ("constructor", "the valve is stuck"),
-    ],
-)
-def test_a_failed_worker_gets_one_line(how, cause, tmp_path, monkeypatch, capfd):
-    trigger = tmp_path / "trigger"
-    trigger.write_text(str(os.getpid()))
-    spec = EnvSpec("Dies-v0", partial(Dies, how, trigger))
-    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    monkeypatch.chdir(tmp_path)
-    assert cli.main(["train", spec.id, "--async-envs", "--num-envs", "1", "--threads", "1"]) == 1
-    *others, line = capfd.readouterr().err.splitlines()
-    assert all(other.startswith("pgcore: saved") for other in others)
-    assert cause in line
-
-
-def test_a_trainer_goes_on_after_a_worker_was_killed(tmp_path):
-    trigger = tmp_path / "trigger"
-    trainer = make_trainer(partial(Dies, "killed", trigger), num_envs=2, async_envs=True)
-    trainer.step()
-    trigger.write_text(str(os.getpid()))
-    with pytest.raises(EnvFailure, match=r"signal 9.*without async_envs"):
-        trainer.step()
-    trigger.unlink()
-    assert trainer.step()["episode_return"] == 3
-    trainer.close()

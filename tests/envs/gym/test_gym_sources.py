@@ -1,8 +1,6 @@
 """Ids, factories, instances and workers: making, seeding, failing and closing."""
 
 import gc
-import multiprocessing
-import os
 import sys
 import traceback
 import weakref
@@ -279,25 +277,6 @@ def test_a_users_exception_keeps_its_traceback_and_the_trainer_goes_on(route, er
     (tmp_path / "fail").unlink()
     assert trainer.step()["episode_return"] == 3
     trainer.close()
-
-
-class Pid(Counter):
-    def observe(self):
-        return np.float32([os.getpid(), 0])
-
-
-def test_workers_are_separate_processes_that_end_with_the_trainer():
-    pids = set()
-
-    def record(batch, values):
-        pids.update(batch.obs[..., 0].ravel().tolist())
-        return values
-
-    trainer = make_trainer(Pid, advantage_fn=record, num_envs=2, async_envs=True).train(1)
-    assert len(pids) == 2
-    assert pids <= {child.pid for child in multiprocessing.active_children()}
-    del trainer
-    assert not pids & {child.pid for child in multiprocessing.active_children()}
 
 
 def test_a_wrong_shape_in_a_worker_is_not_broadcast():

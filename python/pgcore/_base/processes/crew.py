@@ -22,7 +22,7 @@ from typing import IO, Any
 
 from pgcore._base import core
 from pgcore._base.machine import library_threads
-from pgcore._base.processes import errors
+from pgcore._base.processes import errors, messages
 from pgcore._base.processes.worker import Answer
 
 SUPPORTED = sys.platform != "win32"
@@ -165,7 +165,7 @@ class Crew:
         asked = [self._workers[index] for index in arguments]
         try:
             for worker, args in zip(asked, arguments.values(), strict=True):
-                self._explained(worker, worker.send, pickle.dumps((self._host, method, args), 5))
+                self._explained(worker, worker.send, messages.dumps((self._host, method, args)))
             results = self._wait_for(asked)
         except BaseException:
             self._recall()

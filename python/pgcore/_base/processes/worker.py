@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any, BinaryIO, NamedTuple
 
 from pgcore._base import core
-from pgcore._base.processes import errors
+from pgcore._base.processes import errors, messages
 
 _ALIGNMENT = 64
 
@@ -35,7 +35,7 @@ def _share(result: Any, shared: BinaryIO) -> tuple[bytes, list[slice]]:
         return False
 
     shared.seek(0)
-    pickled = pickle.dumps(result, 5, buffer_callback=write)
+    pickled = messages.dumps(result, write)
     shared.flush()
     return pickled, spans
 
@@ -77,6 +77,9 @@ class _Server:
 def serve(parent: int, channel: int, shared: int) -> None:
     """`channel` and `shared` are file descriptors."""
     core.end_with_parent(parent)
+    # Otherwise a worker that wakes takes its parent's core, before that has called the others.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for descriptor in (channel, shared):
         os.set_inheritable(descriptor, False)
     with Connection(channel) as connection, os.fdopen(shared, "wb") as memory:

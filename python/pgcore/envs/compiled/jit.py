@@ -40,7 +40,7 @@ def remembered(compile_it: Callable[..., T]) -> Callable[..., T]:
         if key is None:
             return compile_it(*args)
         results[key] = result = results.pop(key, None) or compile_it(*args)
-        for old in list(results)[:-_REMEMBERED]:
+        for old in list(results)[::-1][_REMEMBERED:]:
             results.pop(old, None)
         return result
 

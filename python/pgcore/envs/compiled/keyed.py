@@ -4,7 +4,6 @@
 Numba's own records would do, but assigning an array to one of their fields checks no size.
 """
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -46,20 +45,20 @@ class _Pointer(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, manager.lookup(_FLOATS).get_value_type())
 
 
-def retyping(result: Any) -> Any:
-    """An intrinsic that gives the row's pointer another type."""
+def retyping(result: Any, offset: int = 0) -> Any:
+    """An intrinsic that gives the row's pointer another type, and may move it on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(args[0], [context.get_constant(types.intp, offset)])
 
     @intrinsic
     def retype(typing_context: Any, row: Any) -> Any:
-        return result(row), lambda context, builder, signature, args: args[0]
+        return result(row), emit
 
     return retype
 
 
-_as_floats = retyping(_FLOATS)
-
-
-@overload(operator.getitem, prefer_literal=True)
+@overload(operator.getitem, prefer_literal=True, strict=False)
 def _read(obs: Any, key: Any) -> Any:
     if not isinstance(obs, Keyed):
         return None
@@ -68,18 +67,18 @@ def _read(obs: Any, key: Any) -> Any:
     if path:
         inner = retyping(Keyed(parts))
         return lambda obs, key: inner(obs)
-    end = start + math.prod(shape)
-    return lambda obs, key: carray(_as_floats(obs), end)[start:].reshape(shape)
+    first = retyping(_FLOATS, start)
+    return lambda obs, key: carray(first(obs), shape)
 
 
-@overload(operator.setitem, prefer_literal=True)
+@overload(operator.setitem, prefer_literal=True, strict=False)
 def _write(obs: Any, key: Any, value: Any) -> Any:
     if not isinstance(obs, Keyed):
         return None
     obs.under(key)
     literal = key.literal_value
 
-    def write(obs, key, value):  # type: ignore[no-untyped-def]
+    def write(obs: Any, key: Any, value: Any) -> None:
         obs[literal][:] = value
 
     return write

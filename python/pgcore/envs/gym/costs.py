@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_HAND_OFF_SECONDS = 300e-6
-_HAND_OFF_SECONDS_EACH = 150e-6
+_HAND_OFF_SECONDS = 500e-6
+_HAND_OFF_SECONDS_EACH = 250e-6
 _IMPORT_SECONDS_EACH = 600e-6
 _MAX_START_SECONDS = 2.0
 _CLEARLY = 4  # times the start

@@ -6,14 +6,19 @@ import ctypes
 import random
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from pgcore._base import core
+
 T = TypeVar("T")
 
 _STEPPING, _MAKING = 1, 2  # one seed gives each an unrelated stream
+_TWISTER_WORDS = 624
+_PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
 
 
 class _State:
@@ -62,39 +67,41 @@ class Generators(_State):
             _holders[-1].install()
 
 
-def _memory_of(generator: random.Random) -> memoryview:
-    """The 625 words that CPython keeps in it, which `getstate` takes a hundred times longer for."""
-    words = (ctypes.c_uint32 * 625).from_address(id(generator) + object.__basicsize__)
+def _memory(address: int, owner: object) -> memoryview:
+    words = (ctypes.c_uint32 * (_TWISTER_WORDS + 1)).from_address(address)
+    vars(words)["owner"] = owner
     return memoryview(words).cast("B")
 
 
-class LaneGenerators:
+@cache
+def _python_memory() -> memoryview:
+    """CPython keeps the position and then the words. `getstate` is slower than many a step."""
+    address = id(_PYTHON) + object.__basicsize__
+    memory = _memory(address, _PYTHON)
+    *words, position = random.getstate()[1]
+    if memory.cast("I").tolist() != [position, *words]:
+        raise RuntimeError("this Python's `random` module is not one that pgcore knows")
+    return memory
+
+
+def turns(seeds: Sequence[int], generators: Generators) -> core.Turns:
     """A stream for each environment, so that none depends on those that share its process.
 
-    It is used inside a `Generators`, which gives the caller's streams back.
+    Turns are taken inside `generators`, which gives the caller's streams back.
     """
+    bits = generators.bits
+    # NumPy's words, its position, Python's position and its words.
+    states = np.empty((len(seeds), _TWISTER_WORDS + 1), np.uint64)
+    for state, seed in zip(states, seeds, strict=True):
+        state[:] = np.random.SFC64([seed, _STEPPING]).random_raw(len(state))
+    states.view(np.uint32)[:, _TWISTER_WORDS : _TWISTER_WORDS + 2] = _TWISTER_WORDS
 
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self._bits = [np.random.MT19937([seed, _STEPPING]) for seed in seeds]
-        owners = [random.Random(int(bits.random_raw())) for bits in self._bits]
-        *words, position = owners[0].getstate()[1]
-        if _memory_of(owners[0]).cast("I").tolist() != [position, *words]:
-            raise RuntimeError("this Python's `random` module is not one that pgcore knows")
-        self._states = [memoryview(bytearray(_memory_of(owner))) for owner in owners]
-        self._global = random.random.__self__  # type: ignore[attr-defined]
-        self._live = self._held = _memory_of(self._global)
+    def drop_spare_normals() -> None:
+        set_bit_generator(bits)
+        _PYTHON.gauss_next = None
 
-    def lend(self, lane: int) -> None:
-        """The global generators follow this lane's stream, until the next call or `take_back`."""
-        live = self._live
-        self._held[:] = live
-        live[:] = self._held = self._states[lane]
-        self._global.gauss_next = None
-        set_bit_generator(self._bits[lane])
-
-    def take_back(self) -> None:
-        self._held[:] = self._live
-        self._held = self._live
+    live = _memory(bits.ctypes.state_address, bits), _python_memory()
+    return core.Turns(live, states.view(np.uint8), drop_spare_normals)
 
 
 def seed_process(seed: int) -> None:

@@ -1,6 +1,7 @@
 """Steps single Python environments for the core."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pgcore.envs.gym.adapters import (
     named,
     unpack,
 )
-from pgcore.envs.gym.generators import LaneGenerators
+from pgcore.envs.gym.generators import turns
 from pgcore.envs.gym.masks import has_mask_attribute, side_mask
 from pgcore.envs.reports import numbers_in
 from pgcore.spaces import MASK_KEY, Codec
@@ -40,7 +41,11 @@ class ListAdapter(Adapter):
         has_side_mask: bool | None = None,
     ) -> None:
         super().__init__(name, codec, lanes, envs, has_side_mask)
-        self._streams = LaneGenerators([PROBE_SEED])
+        self._turns: core.Turns
+        is_usual = self._shape is not None and not self.masked
+        self._usual = (
+            core.UsualStep(self._shape or (), _PLAIN_REWARDS, MASK_KEY) if is_usual else None
+        )
         self._views = [row.reshape(self._shape or ()) for row in self._features if codec.obs.flat]
 
     def _attach(self, envs: Sequence[Env]) -> None:
@@ -50,21 +55,11 @@ class ListAdapter(Adapter):
 
     def _follow(self, seeds: list[int]) -> None:
         super()._follow(seeds)
-        self._streams = LaneGenerators(seeds)
-
-    def leave(self) -> None:
-        self._streams.take_back()
-        super().leave()
+        self._turns = turns(seeds, self._generators)
 
     def _call(self, call: Call) -> list[Any]:
-        results = []
-        try:
-            for lane, env in enumerate(self._envs):
-                self._streams.lend(lane)
-                results.append(call.on(env, self.name))
-        finally:
-            self._streams.take_back()
-        return results
+        calls = (partial(call.on, env, self.name) for env in self._envs)
+        return [self._turns.take(lane, own) for lane, own in enumerate(calls)]
 
     def _shows_mask(self) -> bool:
         _, info = named(self.name, unpack, "reset", self._envs[0].reset(seed=PROBE_SEED))
@@ -73,12 +68,13 @@ class ListAdapter(Adapter):
     def _reset(self, seeds: list[int] | None) -> None:
         for lane, env in enumerate(self._envs):
             self._claim(env)
-            self._streams.lend(lane)
-            self._start(lane, env.reset(seed=seeds[lane]) if seeds else env.reset())
+            seeded = {"seed": seeds[lane]} if seeds else {}
+            self._turns.take(lane, partial(self._start, lane, **seeded))
         if self._mask_in_obs:
             self._copy_masks_from_obs()
 
-    def _start(self, lane: int, result: Any) -> None:
+    def _start(self, lane: int, **seeded: Any) -> None:
+        result = self._envs[lane].reset(**seeded)
         if not (type(result) is tuple and len(result) == 2 and type(result[1]) is dict):
             named(self._label(lane), unpack, "reset", result)
         obs, info = result
@@ -99,32 +95,32 @@ class ListAdapter(Adapter):
             raise self._late_mask()
 
     def step(self) -> None:
-        actions, rewards, flags = self._own_actions(), self.rewards, self.flags
-        looks, lend = self.has_side_mask or self._watches, self._streams.lend
-        for lane, announced in enumerate(flags.tolist()):
-            if announced == core.SKIPPED:
-                continue
-            lend(lane)
-            result = self._envs[lane].step(actions[lane])
-            if not (
-                type(result) is tuple
-                and len(result) == 5
-                and type(result[1]) in _PLAIN_REWARDS
-                and type(result[2]) in _PLAIN_FLAGS
-                and type(result[3]) in _PLAIN_FLAGS
-                and type(result[4]) is dict
-            ):
-                result = named(self._label(lane), checked_step, result)
-            obs, rewards[lane], terminated, truncated, info = result
-            self._write_obs(lane, obs, terminated)
-            if terminated or truncated or announced:
-                flags[lane] |= core.TERMINATED * terminated + core.TRUNCATED * truncated
-                self._final_features[lane] = self._features[lane]
-                self._ended.append((self.lanes[lane], numbers_in(info)))
-                self._start(lane, self._envs[lane].reset())
-            elif looks or MASK_KEY in info:
-                self._take_side_mask(lane, info)
+        usual = None if self._watches else self._usual
+        self._turns.step_all(
+            self._envs, self._own_actions(), self.flags, self.obs, self.rewards, usual, self._finish
+        )
         if self._mask_in_obs:
             self._copy_masks_from_obs()
         elif self._watches:
             self._watches = any(map(has_mask_attribute, self._envs))
+
+    def _finish(self, lane: int, result: Any) -> None:
+        """Takes any result of a step. The core reads the usual one itself."""
+        if not (
+            type(result) is tuple
+            and len(result) == 5
+            and type(result[1]) in _PLAIN_REWARDS
+            and type(result[2]) in _PLAIN_FLAGS
+            and type(result[3]) in _PLAIN_FLAGS
+            and type(result[4]) is dict
+        ):
+            result = named(self._label(lane), checked_step, result)
+        obs, self.rewards[lane], terminated, truncated, info = result
+        self._write_obs(lane, obs, terminated)
+        if terminated or truncated or self.flags.item(lane):
+            self.flags[lane] |= core.TERMINATED * terminated + core.TRUNCATED * truncated
+            self._final_features[lane] = self._features[lane]
+            self._ended.append((self.lanes[lane], numbers_in(info)))
+            self._start(lane)
+        elif self.has_side_mask or self._watches or MASK_KEY in info:
+            self._take_side_mask(lane, info)

@@ -74,7 +74,7 @@ def read_variables(owners: list[tuple[str, str]]) -> Iterator[tuple[Key, bytes]]
     """The public, plain ones. A private one is more likely to say what this process has set up."""
     for module, cls in owners:
         for name, value in list(vars(_owner(module, cls)).items()):
-            if not name.startswith("_") and _is_plain(value):
+            if not (name.startswith("_") or callable(value)) and _is_plain(value):
                 yield (module, cls, name), pickle.dumps(value)
 
 

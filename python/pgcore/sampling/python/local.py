@@ -80,9 +80,12 @@ class TimedCollector(AdapterCollector):
         costs.step_seconds = self._seconds / self._steps
         if SUPPORTED and not costs.advised and share_of_time > 0.5 and costs.clearly_pays(work):
             costs.advised = True
+            doubt = ""
+            if costs.copies_agree is False:
+                doubt = ". A copy did not play alike in a trial: is it unseeded, or patched here?"
             warnings.warn(
                 f"most of the time goes to stepping {self.name} on one core; async_envs=True "
                 f"(--async-envs) would step copies of it in {work.workers} processes, and "
-                "async_envs=False ends this advice",
+                f"async_envs=False ends this advice{doubt}",
                 stacklevel=1,
             )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pgcore._base import core
+from pgcore._base.processes import messages
 from pgcore._base.processes.crew import Crew
 from pgcore.envs.gym.adapters import Call, stream_seed
 from pgcore.envs.gym.copying import dumps
@@ -102,7 +103,7 @@ class Workers:
 
     def repeat_trial(self, model: core.Model, time_limit: int, rounds: int) -> bytes:
         self.open()
-        arguments = pickle.dumps(Weights.of(model)), time_limit, rounds
+        arguments = messages.dumps(Weights.of(model)), time_limit, rounds
         digest: bytes = self._crew.ask("repeat_trial", {0: arguments})[0]
         return digest
 
@@ -113,7 +114,7 @@ class Workers:
         collector.set_state({"must_restart": np.ones(1)})  # it stays so if the rollout fails
         restarts |= self.open()
         state = collector.get_state()
-        weights = pickle.dumps(Weights.of(model))
+        weights = messages.dumps(Weights.of(model))
         fields = {name: getattr(plan, name) for name in _PLAN_FIELDS}
         each, extra = divmod(plan.episodes, self._num_envs)
         arguments = []

@@ -1,0 +1,71 @@
+"""Other libraries' worker processes, on the tasks of benchmarks/simulators.py."""
+
+import math
+import tempfile
+import time
+from contextlib import chdir, closing
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks import simulators
+from benchmarks.peers.job import Job, Result, throughput
+
+_SECONDS = 4.0
+
+
+def _maker(job: Job) -> Any:
+    env_id = simulators.TASKS[job.name.removeprefix("workers-")].env_id
+    return partial(gymnasium.make, env_id, disable_env_checker=True)
+
+
+def train_sb3(job: Job) -> Result:
+    """PPO on a SubprocVecEnv, with pgcore's settings. Its start is left out."""
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    from benchmarks.peers.sb3_ppo import VERSIONS, make_model
+
+    # One thread is torch's best on these minibatches, and leaves the cores to the workers.
+    on_one_thread = Job(job.name, 1, job.seed, job.steps, None)
+    with closing(SubprocVecEnv([_maker(job)] * simulators.NUM_ENVS, "fork")) as envs:
+        model = make_model(
+            on_one_thread,
+            envs,
+            simulators.NUM_ENVS,
+            n_steps=simulators.NUM_STEPS,
+            batch_size=simulators.MINIBATCH_SIZE,
+            n_epochs=simulators.EPOCHS,
+        )
+        model.learn(1)
+        before, start = model.num_timesteps, time.perf_counter()
+        while time.perf_counter() - start < _SECONDS:
+            model.learn(1, reset_num_timesteps=False)
+        seconds = time.perf_counter() - start
+    return {**throughput(model.num_timesteps - before, seconds), "versions": VERSIONS}
+
+
+def step_pufferlib(job: Job) -> Result:
+    """Its Multiprocessing backend under random actions: a bound on any trainer that uses it.
+
+    The result is the better of stepping all workers together and taking whichever is ready.
+    """
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):  # the import leaves a link here
+        from pufferlib import emulation, vector
+
+    def make(buf: Any = None, seed: int = 0) -> Any:
+        return emulation.GymnasiumPufferEnv(env_creator=_maker(job), buf=buf)
+
+    workers, results = math.gcd(job.cores, simulators.NUM_ENVS), []
+    for batch_size in {simulators.NUM_ENVS, simulators.NUM_ENVS // workers}:
+        sizes = {"num_envs": simulators.NUM_ENVS, "num_workers": workers, "batch_size": batch_size}
+        with closing(vector.make(make, backend=vector.Multiprocessing, **sizes)) as envs:
+            actions = [np.asarray(envs.action_space.sample()) for _ in range(1000)]
+            envs.reset(job.seed)
+            rounds, start = 0, time.perf_counter()
+            while time.perf_counter() - start < _SECONDS / 2:
+                envs.step(actions[rounds % len(actions)])
+                rounds += 1
+            results.append(throughput(rounds * batch_size, time.perf_counter() - start))
+    return max(results, key=lambda result: result["steps_per_second"])
