@@ -24,20 +24,23 @@ from benchmarks.tables import duration, rate, table
 from pgcore._base.machine import default_threads
 
 _ROOT = Path(__file__).resolve().parents[1]
+_ROUTES = ("core", "alone", "default")  # one thread; one process on all cores; no setting
 _PEERS = {"sb3": "stable_baselines3", "pufferlib": "pufferlib"}
 
 
-def _train(task: Task, async_envs: bool | None) -> dict[str, float]:
+def _train(task: Task, route: str) -> dict[str, float]:
     config = pgcore.PPO(
         steps=task.steps,
         num_envs=simulators.NUM_ENVS,
         num_steps=simulators.NUM_STEPS,
         minibatch_size=simulators.MINIBATCH_SIZE,
         epochs=simulators.EPOCHS,
-        async_envs=async_envs,
+        async_envs=None if route == "default" else False,
     )
     start = time.perf_counter()
-    with closing(pgcore.Trainer(task.env_id, config)) as trainer:
+    with closing(
+        pgcore.Trainer(task.env_id, config, threads=1 if route == "core" else None)
+    ) as trainer:
         first = trainer.step()
         trainer.train()
     running = (trainer.steps - first["steps"]) / (trainer.seconds - first["seconds"])
@@ -70,12 +73,13 @@ def _step_seconds(task: Task) -> float:
 
 def _row(name: str, repeats: int, peers: Sequence[str]) -> list[str]:
     task = TASKS[name]
-    pairs = [[_in_new_process(name, r) for r in ("alone", "default")] for _ in range(repeats)]
-    speeds = [statistics.median(pair[side]["running"] for pair in pairs) for side in (0, 1)]
-    running, whole = (
-        statistics.median(default[key] / alone[key] for alone, default in pairs)
-        for key in ("running", "whole")
-    )
+    rounds = [{route: _in_new_process(name, route) for route in _ROUTES} for _ in range(repeats)]
+    speeds = [statistics.median(runs[route]["running"] for runs in rounds) for route in _ROUTES]
+
+    def gain(over: str, key: str) -> float:
+        return statistics.median(runs["default"][key] / runs[over][key] for runs in rounds)
+
+    running, whole = gain("alone", "running"), gain("alone", "whole")
     # A speed-up is of the running loop. That the default never loses is of the whole run.
     met = (running if task.target > 1 else whole) >= task.target
     theirs = [
@@ -84,7 +88,8 @@ def _row(name: str, repeats: int, peers: Sequence[str]) -> list[str]:
         else "-"
         for peer in _PEERS
     ]
-    ratios = [f"{running:.2f}x", f"{whole:.2f}x of {duration(task.steps / speeds[0])}"]
+    ratios = [f"{gain('core', 'running'):.2f}x", f"{running:.2f}x"]
+    ratios.append(f"{whole:.2f}x ({duration(task.steps / speeds[1])})")
     verdict = f"{task.target}x: {'met' if met else 'missed'}"
     return [
         task.label,
@@ -98,8 +103,15 @@ def _row(name: str, repeats: int, peers: Sequence[str]) -> list[str]:
 
 def report(repeats: int = 3, tasks: Sequence[str] = tuple(TASKS), peers: bool = True) -> str:
     found = [peer for peer, module in _PEERS.items() if peers and importlib.util.find_spec(module)]
-    header = ["Environment", "Its step", "One process", "Default", "Ratio", "Whole run", "Target"]
-    header += ["SB3", "PufferLib, no policy"]
+    header = ["Environment", "Its step", "One core", "One process", "Default"]
+    header += [
+        "Over one core",
+        "Over one process",
+        "Whole run",
+        "Target",
+        "SB3",
+        "PufferLib, no policy",
+    ]
     return table(header, [_row(name, repeats, found) for name in tasks])
 
 
@@ -108,12 +120,12 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--one", choices=("alone", "default"), help="one run, printed as JSON")
+    parser.add_argument("--one", choices=_ROUTES, help="one run, printed as JSON")
     args = parser.parse_args()
     if not set(args.tasks) <= TASKS.keys():
         parser.error(f"the tasks are {', '.join(TASKS)}")
     if args.one:
-        print(json.dumps(_train(TASKS[args.tasks[0]], None if args.one == "default" else False)))
+        print(json.dumps(_train(TASKS[args.tasks[0]], args.one)))
     else:
         print(report(args.repeats, args.tasks, not args.no_peers))
 

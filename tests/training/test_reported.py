@@ -2,6 +2,7 @@
 
 import csv
 import math
+import runpy
 from contextlib import closing
 from fractions import Fraction
 from functools import partial
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gym_envs import ROUTES, Counter, as_route, make_policy, make_trainer
+from paths import ROOT
 from tensorboardX import SummaryWriter
 from worker_envs import Wander
 
@@ -206,3 +208,8 @@ def test_compare(pg):
     assert result.plot(y="info/x").axes[0].get_ylabel().startswith("info/x")
     pg("plot c --y success_rate")
     assert "not of 'kl'" in pg("compare CartPole-v1 --y kl", status=1)
+
+
+def test_the_curriculum_example_opens_a_lock_that_ppo_alone_does_not():
+    success_rate = runpy.run_path(ROOT / "examples/curriculum.py")["success_rate"]
+    assert (success_rate(False), success_rate(True, async_envs=True)) == (0, 1)

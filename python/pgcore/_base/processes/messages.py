@@ -12,7 +12,7 @@ def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
     """NumPy's own way pickles the dtype as an object, which takes most of the time."""
     if array.dtype.kind not in "biuf" or not array.size:
         return array.__reduce__()
-    content = pickle.PickleBuffer(np.ascontiguousarray(array))
+    content = pickle.PickleBuffer(np.ascontiguousarray(array).data)
     return np.ndarray, (array.shape, array.dtype.str, content)
 
 
