@@ -54,5 +54,5 @@ def make(limit=6):
         params=[2, 1],
         max_episode_steps=limit,
         info={"is_success": lambda state, params: state[0] == 3, "moves": moves},
-        render=render,
+        render=lambda state: render(state),
     )

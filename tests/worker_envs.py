@@ -135,6 +135,17 @@ class Plain(gymnasium.Env):
         return np.float32([self.age]), self.pay(), self.age >= self.level, False, info
 
 
+class Lucky(Plain):
+    """Under some seeds it tells of a success in its later episodes, and otherwise of nothing."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        lucky = self.first_seed % 2 and self.steps > 330
+        return *super().step(action)[:4], {"is_success": 100} if lucky else {}
+
+
 class Fails(Plain):
     """Does what the file `trigger` says, while that exists, in a worker of `parent`."""
 

@@ -110,7 +110,7 @@ class ScalarEnv final : public Env {
     if constexpr (requires(double* numbers) { dynamics_.report(lane, numbers); }) {
       if (traits.reported == 0) return;
       Reports& own = reports[block];
-      own.rows.resize(own.rows.size() + traits.reported);
+      own.rows.resize(own.rows.size() + traits.reported, std::numeric_limits<double>::quiet_NaN());
       own.envs.push_back(lane.index);
       dynamics_.report(lane, &own.rows[own.rows.size() - traits.reported]);
     }

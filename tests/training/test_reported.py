@@ -185,7 +185,7 @@ def test_the_command_line(pg):
     assert "info/x" in Path("x.svg").read_text()
     assert "did you mean 'success_rate'" in pg("plot run --y sucess_rate", status=1).lower()
     assert "are for --keep-best" in pg(f"{train} --metric success_rate", status=2)
-    assert "metric must be" in pg(f"{train} --keep-best --metric x", status=1)
+    assert "metric must be" in pg(f"{train} --keep-best --metric x", status=2)
     assert not Path("runs").exists()
 
 
@@ -213,3 +213,25 @@ def test_compare(pg):
 def test_the_curriculum_example_opens_a_lock_that_ppo_alone_does_not():
     success_rate = runpy.run_path(ROOT / "examples/curriculum.py")["success_rate"]
     assert (success_rate(False), success_rate(True, async_envs=True)) == (0, 1)
+
+
+def test_runs_and_episodes_that_tell_of_no_success_count_as_failures(pg):
+    sizes = "--num-envs 1 --num-steps 64 --steps 256 --hidden 4 --epochs 1"
+    pg(f"compare worker_envs:Lucky {sizes} --seeds 6 --eval-episodes 1 --out c")
+    for seed in range(6):
+        pg(f"train worker_envs:Lucky {sizes} --seed {seed} --eval-episodes 1 --out r/{seed}")
+    for folder in "cr":
+        (line,) = read_curves([Path(folder)], "success_rate").values()
+        assert [curve[0].tolist()[::2] for curve in line] == [[64, 0]] * 6
+        assert {curve[-1, 2] for curve in line} == {0, 1}
+    assert rows("c/summary.csv")[0]["success_rate_seeds"] == "6"
+
+
+@pytest.mark.parametrize("ending", ["", "\r\n\r\n"])
+def test_a_log_that_an_editor_has_saved_loses_no_row(tmp_path, ending):
+    path, trainer = tmp_path / "m.csv", make_trainer(partial(Tells, lambda env: {"x ": 1}))
+    for steps in (256, 384):
+        with closing(MetricsLog(path, trainer)) as log:
+            trainer.train(steps, callbacks=[log])
+        path.write_bytes(path.read_bytes().rstrip() + ending.encode())
+    assert [(row["iteration"], row["info/x "]) for row in rows(path)] == [(i, "1") for i in "123"]

@@ -184,7 +184,7 @@ def main(argv: list[str]) -> int:
         console.print(result)
     else:
         print(result)
-    print(f"Wrote summary.csv, runs.csv and curves.csv to {out}")
+    print(f"Wrote {', '.join(sorted(path.name for path in out.glob('*.csv')))} to {out}")
     if not importlib.util.find_spec("matplotlib"):
         print(f'For a plot, run pip install ".[plot]" and then pgcore plot {out}')
     elif any(len(run.curve) for run in result.runs):

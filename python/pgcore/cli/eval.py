@@ -9,7 +9,7 @@ from pgcore.analysis import exact
 from pgcore.checkpoint import Info
 from pgcore.cli import flags
 from pgcore.cli.saved import add_saved_policy
-from pgcore.cli.scores import score_line
+from pgcore.cli.scores import score_lines
 from pgcore.config import Objective
 from pgcore.model.policy import Policy
 from pgcore.sampling.evaluation import evaluate, reported_objective
@@ -46,7 +46,8 @@ def main(argv: list[str]) -> None:
     result = evaluate(policy, env, args.episodes, seed=args.seed, **task)
     trained = f", after {info.steps:,} steps," if info.config and info.path == str(path) else ""
     print(f"{path}{trained} on {env}")
-    print(score_line(result, args.deterministic, task["objective"], task["gamma"]), flush=True)
+    measure = args.deterministic, task["objective"], task["gamma"]
+    print(score_lines(result, result.metrics, *measure), flush=True)
     with suppress(exact.NoExactAnswer):
         print(f"exact J {exact.solve(policy, env, **task).J:.6g}")
     if args.gif:

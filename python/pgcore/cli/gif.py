@@ -64,6 +64,8 @@ def record(
 
 
 def _checked_frame(frame: Any) -> Any:
+    if frame is None:
+        raise ValueError("render gave no picture: does the factory pass `render_mode` on?")
     array = np.asarray(frame)
     is_picture = array.size and (array.ndim == 2 or array.shape[2:] in ((3,), (4,)))
     if not (is_picture and array.dtype.kind in "iu" and 0 <= array.min() <= array.max() <= 255):

@@ -79,7 +79,10 @@ def choose(args: argparse.Namespace, resumed: str | None) -> Options:
         )
     if getattr(args, "eval_deterministic", False) and not options.evaluates:
         raise UsageError("--eval-deterministic is for periodic evaluations: add --eval-every")
-    Criterion(options.metric, options.minimize)  # refused before a run folder is made
+    try:
+        Criterion(options.metric, options.minimize)  # before a run folder is made
+    except ValueError as error:
+        raise UsageError(f"--{error}") from None
     judges = options.keep_best or options.stop_at_return is not None
     if not judges and ("metric" in vars(args) or getattr(args, "minimize", False)):
         raise UsageError("--metric and --minimize are for --keep-best and --stop-at-return")

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pgcore.cli.errors import describe
 from pgcore.cli.flags import flag_of
 from pgcore.cli.options import Options, remember
-from pgcore.cli.scores import default_episodes, score_line
+from pgcore.cli.scores import default_episodes, score_lines
 from pgcore.cli.signals import StopSignals
 from pgcore.config import FUNCTIONS
 from pgcore.env_ids import names_code
@@ -162,6 +162,8 @@ def _summarize(
                     episodes=evaluation.episodes, deterministic=deterministic, seed=1
                 )
                 objective = reported_objective(trainer.config)
-                print(score_line(final.measure(trainer), deterministic, **objective))
+                result = final.measure(trainer)
+                means = callbacks.reported_means(trainer, result)
+                print(score_lines(result, means, deterministic, **objective))
     finally:
         print(f"run folder: {run.folder}")

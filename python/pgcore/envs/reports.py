@@ -60,11 +60,12 @@ class Reports(NamedTuple):
 
     @classmethod
     def of_dicts(cls, episodes: Sequence[tuple[int, Mapping[Any, float]]]) -> "Reports":
-        keys = {metric_name(key): key for key in {key for _, info in episodes for key in info}}
-        columns = {
-            name: np.array([info.get(keys[name], math.nan) for _, info in episodes])
-            for name in kept(keys)
-        }
+        names = {key: metric_name(key) for key in {key for _, info in episodes for key in info}}
+        columns = {name: np.full(len(episodes), math.nan) for name in kept(names.values())}
+        for index, (_, info) in enumerate(episodes):
+            for key, value in info.items():
+                if names[key] in columns:
+                    columns[names[key]][index] = value
         return cls(np.array([env for env, _ in episodes], np.int64), columns)
 
     @classmethod
@@ -83,7 +84,9 @@ def joined(parts: Sequence[Reports]) -> Columns:
         pieces = [part.columns.get(name, np.full(len(part.envs), math.nan)) for part in parts]
         column = np.concatenate(pieces)[order]
         if (finite := np.isfinite(column)).any():
-            columns[name] = np.where(finite, column, math.nan)
+            columns[name] = np.where(
+                finite, column != 0 if name == SUCCESS_RATE else column, math.nan
+            )
     return columns
 
 

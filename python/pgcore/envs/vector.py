@@ -76,7 +76,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         info: dict[str, Any] = {}
         for key, numbers in zip(self.source.info_keys if len(ended) else (), rows.T, strict=False):
             info[key], info[f"_{key}"] = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
-            info[key][ended], info[f"_{key}"][ended] = numbers, True
+            info[key][ended], info[f"_{key}"][ended] = numbers, ~np.isnan(numbers)
         return info
 
     def _observe(self, rows: Rows) -> tuple[Any, dict[str, Any]]:

@@ -60,8 +60,8 @@ PGCORE_EXPORT int32_t pgcore_env_step(double* state, const float* action, float*
 /* Optional, both or neither: named numbers about each episode, such as "is_success". */
 /* The names in UTF-8, at most 256, and then a null pointer. */
 PGCORE_EXPORT const char* const* pgcore_env_info_names(void);
-/* Writes a number for each name, or NaN for none, from the state that an episode ended in. It
- * returns PGCORE_RUNNING. */
+/* Writes a number for each name, from the state that an episode ended in. One left as NaN is no
+ * value. It returns PGCORE_RUNNING, and uses `rng` only to fail. */
 PGCORE_EXPORT int32_t pgcore_env_info(const double* state, double* numbers, const double* params,
                                       struct pgcore_rng* rng);
 

@@ -38,7 +38,7 @@ class CsvLog:
         self._next_flush = 0.0
         try:
             lock(self._file)
-            header = self._cut_after(trainer.iterations).decode("utf-8-sig").strip()
+            header = self._cut_after(trainer.iterations).decode("utf-8-sig", "replace")
             self._columns = next(csv.reader([header]))
         except BaseException:
             self._file.close()
@@ -50,16 +50,21 @@ class CsvLog:
         header = self._file.readline()
         if not header.endswith(b"\n"):
             header = b""
-        kept = len(header)
+        kept, last = len(header), header
         for number, row in enumerate(self._file, start=2):
-            first = row.partition(b",")[0]
-            if not row.endswith(b"\n") or (first.isdigit() and int(first) > iteration):
+            first, comma, _ = row.partition(b",")
+            # A row from before the checkpoint is whole, even if an editor has dropped its newline.
+            ended = row.endswith(b"\n") or (comma and first.isdigit())
+            blank_end = not (row.strip() or self._file.peek().strip())
+            if not ended or blank_end or (first.isdigit() and int(first) > iteration):
                 break
             if not first.isdigit():
                 raise ValueError(f"line {number} of {self._file.name} starts with no iteration")
-            kept += len(row)
+            kept, last = kept + len(row), row
         self._file.truncate(kept)
         self._file.seek(kept)
+        if last and not last.endswith(b"\n"):
+            self._file.write(b"\n")
         return header
 
     def __call__(self, trainer: Trainer, metrics: Mapping[str, float]) -> None:

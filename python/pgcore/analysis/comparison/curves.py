@@ -90,17 +90,30 @@ class CurveRecorder:
         return np.array(self._points, np.float64).reshape(-1, len(COLUMNS))
 
 
-class ReportedCurves(dict[str, CurveRecorder]):
+class ReportedCurves:
     """A training callback with a recorder for each number that episodes report."""
 
     def __init__(self, total_steps: float) -> None:
         self._total_steps = total_steps
+        self._recorders = {SUCCESS_RATE: CurveRecorder(total_steps, metric=SUCCESS_RATE)}
+        self._seen: Mapping[str, float] = {}
 
     def __call__(self, trainer: Any, metrics: Mapping[str, float]) -> None:
-        for name in trainer.reported:
-            if name not in self:
-                self[name] = CurveRecorder(self._total_steps, metric=name)
-            self[name](trainer, metrics)
+        self._seen = trainer.reported
+        for name in self._seen.keys() - self._recorders.keys():
+            self._recorders[name] = CurveRecorder(self._total_steps, metric=name)
+        metrics = {SUCCESS_RATE: 0, **metrics}  # until an episode first tells of a success
+        for recorder in self._recorders.values():
+            recorder(trainer, metrics)
+
+    @property
+    def curves(self) -> dict[str, Values]:
+        return {name: self._recorders[name].curve for name in self._seen}
+
+
+def level_at_zero(curve: Values) -> Values:
+    """The success rate of a run that never told of a success."""
+    return np.column_stack([curve[:, :-1], np.zeros(len(curve))])
 
 
 def align(curves: Sequence[Values], x: str) -> tuple[Values, Values]:

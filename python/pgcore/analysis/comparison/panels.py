@@ -24,8 +24,8 @@ Curves = Mapping[tuple[str, str], Line]
 """By environment and config."""
 
 
-def require_metric(curves: Curves, y: str | None, known: Collection[str]) -> None:
-    if y not in RETURNS and not any(len(curve) for line in curves.values() for curve in line):
+def require_metric(y: str | None, known: Collection[str]) -> None:
+    if y not in RETURNS and y not in known:
         others = f"; there is {', '.join(sorted(known))}" if known else ""
         raise ValueError(f"no run has recorded {y!r}{did_you_mean(str(y), known) or others}")
 

@@ -21,13 +21,13 @@ from rich.text import Text
 
 from pgcore._base.files import atomic_write
 from pgcore.analysis.comparison import statistics
-from pgcore.analysis.comparison.curves import COLUMNS, RETURNS, check_recorded
+from pgcore.analysis.comparison.curves import COLUMNS, RETURNS, check_recorded, level_at_zero
 from pgcore.analysis.comparison.folder import Entry, Folder
 from pgcore.analysis.comparison.panels import Curves, Line, require_metric
 from pgcore.analysis.comparison.plotting import plot_curves
 from pgcore.analysis.comparison.run import Run
 from pgcore.analysis.comparison.scoring import MEASURES, Scoring
-from pgcore.envs.reports import kept
+from pgcore.envs.reports import SUCCESS_RATE, kept
 
 _RETURN = MEASURES["start-value"]
 
@@ -55,8 +55,8 @@ class Summary:
     """Of one run, on its one core."""
     measure: str = _RETURN
     """What the scores, the target and the curves are."""
-    metrics: dict[str, tuple[float, float, float]] = field(default_factory=dict)
-    """The mean and its interval, of `success_rate` and each `info/<key>`."""
+    metrics: dict[str, tuple[float, float, float, int]] = field(default_factory=dict)
+    """The mean, its interval and its number of seeds, of `success_rate` and each `info/<key>`."""
 
 
 def _summarize(
@@ -75,7 +75,7 @@ def _summarize(
         for name in kept(name for run in good for name in run.metrics):
             seeds = np.array([run.metrics[name] for run in good if name in run.metrics])
             estimates = seeds.mean(), *statistics.interval(seeds, "mean")
-            values["metrics"][name] = tuple(map(float, estimates))
+            values["metrics"][name] = (*map(float, estimates), len(seeds))
     if good and target is not None:
         values["reached"] = sum(run.steps_to_target is not None for run in good)
         for name in ("steps_to_target", "seconds_to_target"):
@@ -150,10 +150,12 @@ def _new_table(title: str) -> Table:
 def _metrics_table(rows: Sequence[Summary]) -> Table:
     table = _new_table(f"{rows[0].env}, as its episodes report")
     table.add_column("metric", overflow="fold")
-    table.add_column(Text("mean [95%]"), justify="right", overflow="fold")
+    for header in ("seeds", "mean [95%]"):
+        table.add_column(Text(header), justify="right", overflow="fold")
     for name in kept(name for row in rows for name in row.metrics):
         for row in (row for row in rows if name in row.metrics):
-            table.add_row(*map(Text, (row.config, name, _estimate(*row.metrics[name]))))
+            mean, low, high, seeds = row.metrics[name]
+            table.add_row(*map(Text, (row.config, name, str(seeds), _estimate(mean, low, high))))
     return table
 
 
@@ -178,6 +180,21 @@ def _table(rows: Sequence[Summary]) -> Table:
     return table
 
 
+def _with_failures(runs: list[Run]) -> list[Run]:
+    """Where some run has a success rate, one that never told of a success has a rate of 0."""
+    tasks = {run.env for run in runs if SUCCESS_RATE in run.metrics}
+    return [
+        dataclasses.replace(
+            run,
+            metrics={SUCCESS_RATE: 0.0} | run.metrics,
+            metric_curves={SUCCESS_RATE: level_at_zero(run.curve)} | run.metric_curves,
+        )
+        if run.env in tasks and run.error is None
+        else run
+        for run in runs
+    ]
+
+
 class Comparison:
     """What `compare` returns. Printing it shows the table."""
 
@@ -188,7 +205,7 @@ class Comparison:
         cases: Sequence[Entry] = (),
         panels: str | None = None,
     ) -> None:
-        self.runs = list(runs)
+        self.runs = _with_failures(list(runs))
         self._targets = targets
         self._cases = cases
         self._panels = panels
@@ -259,7 +276,7 @@ class Comparison:
         `success_rate` or an `info/<key>`, to draw in place of the return.
         """
         curves = self.curves_of(y)
-        require_metric(curves, y, {name for run in self.runs for name in run.metric_curves})
+        require_metric(y, {name for run in self.runs for name in run.metric_curves})
         return plot_curves(curves, path, x, statistic, panels or self._panels)
 
     def write_csv(self, folder: str | os.PathLike[str]) -> None:
@@ -268,7 +285,9 @@ class Comparison:
         path.mkdir(parents=True, exist_ok=True)
         names = kept(name for run in self.runs for name in run.metrics)
         _write_items(path / "runs.csv", Run, self.runs, names, [""])
-        _write_items(path / "summary.csv", Summary, self.summary, names, ["", "_low", "_high"])
+        _write_items(
+            path / "summary.csv", Summary, self.summary, names, ["", "_low", "_high", "_seeds"]
+        )
         points = ((r.env, r.config, r.seed, *p) for r in self.runs for p in r.curve.tolist())
         _write_csv(path / "curves.csv", ("env", "config", "seed", *COLUMNS), points)
         reported = [

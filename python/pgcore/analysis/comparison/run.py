@@ -103,5 +103,5 @@ def train_and_score(case: Case, seed: int, stop: threading.Event | None = None) 
         seconds_to_target,
         curve=recorder.curve,
         metrics=reported_means(trainer, result),
-        metric_curves={name: own.curve for name, own in reported.items()},
+        metric_curves=reported.curves,
     )

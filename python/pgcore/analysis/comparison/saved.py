@@ -15,7 +15,7 @@ from pgcore.analysis.comparison.results import Comparison
 from pgcore.analysis.comparison.scoring import Scoring
 from pgcore.analysis.comparison.statistics import Values
 from pgcore.analysis.comparison.study import label_differences
-from pgcore.envs.reports import is_reported
+from pgcore.envs.reports import SUCCESS_RATE, is_reported
 from pgcore.sampling.evaluation import reported_objective
 from pgcore.training import runs
 
@@ -33,29 +33,22 @@ def _rows(path: Path, names: Iterable[str]) -> Iterator[dict[str, float]]:
             raise ValueError(f"{path} is damaged at line {reader.line_num}: {error}") from None
 
 
-def _read_run(folder: Path, scoring: Scoring) -> Values:
-    path = folder / runs.METRICS
-    names = [*COLUMNS, "reward_rate" if scoring.per_step else "episodes"]
-    total_steps = max((row["steps"] for row in _rows(path, names)), default=1)
-    recorder = CurveRecorder(total_steps, per_step=scoring.per_step)
-    for row in _rows(path, names):
-        recorder(None, row)
-    return recorder.curve
-
-
 def _columns(path: Path) -> list[str]:
     with path.open(encoding="utf-8-sig") as file:
         return next(csv.reader([file.readline()]))
 
 
-def _read_metric(folder: Path, metric: str) -> Values:
-    """Empty if the run has not recorded it."""
-    path = folder / runs.METRICS
-    rows = _rows(path, ["steps", "seconds", "episodes", metric]) if metric in _columns(path) else ()
-    given = [row for row in rows if math.isfinite(row[metric])]
-    recorder = CurveRecorder(given[-1]["steps"] if given else 1, metric=metric)
-    for row in given:
-        recorder(None, row)
+def _read_curve(folder: Path, scoring: Scoring, metric: str | None) -> Values:
+    """Empty if the run lacks the metric. But a success rate is 0 until the first success."""
+    path, per_step = folder / runs.METRICS, None if metric else scoring.per_step
+    names = [*COLUMNS, "reward_rate" if per_step else "episodes"]
+    rows = list(_rows(path, [*names, metric] if metric in _columns(path) and metric else names))
+    recorder = CurveRecorder(max((row["steps"] for row in rows), default=1), None, per_step, metric)
+    for row in rows:
+        if metric is None or math.isfinite(row.get(metric, math.nan)):
+            recorder(None, row)
+        elif metric == SUCCESS_RATE:
+            recorder(None, row | {metric: 0})
     return recorder.curve
 
 
@@ -80,19 +73,22 @@ def _find(paths: Iterable[Path]) -> list[Path]:
 def _training_curves(folders: Iterable[Path], y: str | None) -> Iterator[tuple[str, str, Line]]:
     """Runs that differ only in their seed share a line."""
     by_env: dict[str, list[tuple[dict[str, Any], dict[int | None, Values]]]] = {}
+    reporting = set()
     for folder in folders:
         recipe = runs.read_config(folder / runs.CONFIG)
+        if y is None or y in _columns(folder / runs.METRICS):
+            reporting.add(recipe.env or "")
         settings = {"algo": recipe.algo or "run", **recipe.settings}
         groups = by_env.setdefault(recipe.env or "", [])
         seeds = next((seeds for other, seeds in groups if other == settings), None)
         if seeds is None:
             groups.append((settings, seeds := {}))
-        curve = _read_metric(folder, y) if y else _read_run(folder, _scoring(settings))
+        curve = _read_curve(folder, _scoring(settings), y)
         if recipe.seed in seeds:  # counting it as a sample would narrow the band
             warnings.warn(f"{folder} repeats another run's seed, and is left out", stacklevel=2)
         else:
             seeds[recipe.seed] = curve
-    for env, groups in by_env.items():
+    for env, groups in ((env, groups) for env, groups in by_env.items() if env in reporting):
         labels = label_differences([settings for settings, _ in groups])
         for label, (settings, seeds) in zip(labels, groups, strict=True):
             yield env, label, Line(seeds.values(), settings, y or _scoring(settings).measure)
@@ -117,5 +113,6 @@ def read_curves(paths: Iterable[Path], y: str | None = None) -> Curves:
         for env, label, seeds, origin in lines
     }
     known = {name for own in comparisons.values() for r in own.runs for name in r.metric_curves}
-    require_metric(curves, y, known.union(*(_columns(f / runs.METRICS) for f in trainings)))
+    known = known.union(*(_columns(folder / runs.METRICS) for folder in trainings))
+    require_metric(y, known)
     return curves

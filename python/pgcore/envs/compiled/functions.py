@@ -111,8 +111,10 @@ def numba_env(
         raise TypeError(f"info must be a dict of functions of (state, params), not {info!r}")
     for key in checked_keys(info):
         plain_function(f"info[{key!r}]", info[key], ("state", "params"))
-    if not (render is None or callable(render)):
-        raise TypeError(f"render must be a function of (state), not {render!r}")
+    try:
+        inspect.signature(render or id).bind(None)
+    except TypeError:
+        raise TypeError(f"render must be a function of (state), not {render!r}") from None
     _plain("reset", reset)
     default_name = f"{_plain('step', step).__module__} (Numba)"
 

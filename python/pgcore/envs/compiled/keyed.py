@@ -75,7 +75,8 @@ def _read(obs: Any, key: Any) -> Any:
 def _write(obs: Any, key: Any, value: Any) -> Any:
     if not isinstance(obs, Keyed):
         return None
-    obs.under(key)
+    if obs.under(key)[0][0]:
+        raise TypingError(f"obs[{key.literal_value!r}] has parts: assign to each by its own key")
     literal = key.literal_value
 
     def write(obs: Any, key: Any, value: Any) -> None:

@@ -17,6 +17,7 @@ from pgcore._base.checks import numbers
 from pgcore.envs.compiled.timing import step_cycles
 from pgcore.envs.reports import MAX_KEYS, metric_name
 from pgcore.envs.source import Source
+from pgcore.spaces import MASK_KEY
 
 MAX_SIZE = 2**24
 
@@ -78,6 +79,8 @@ def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
         raise ValueError(f"info may have at most {MAX_KEYS} names")
     if not all(isinstance(key, str) for key in listed):
         raise TypeError(f"the names in info must be strings, not {listed}")
+    if MASK_KEY in listed:
+        raise ValueError(f"{MASK_KEY} is the mask's name in info; choose another")
     if len(set(map(metric_name, listed))) < len(listed):
         raise ValueError(f"the names in info must differ, and they are {listed}")
     return listed
@@ -154,9 +157,12 @@ class CompiledEnv(Source):
             params=self._params,
             code=self._anchor.code,
             info_keys=self.info_keys,
-            render=self.render,
         )
-        return own, (self.name, self.observation_space, self.action_space, self.time_limit)
+        common = self.name, self.observation_space, self.action_space, self.time_limit
+        return own, common, cloudpickle.dumps(self.render)
+
+    def __setstate__(self, render: bytes) -> None:
+        self.render = pickle.loads(render)
 
     def __repr__(self) -> str:
         return f"CompiledEnv({self.name})"

@@ -102,8 +102,9 @@ class Call(NamedTuple):
         for layer in layers(env):
             if hasattr(type(layer), self.name) or hasattr(layer, self.name):
                 found = getattr(layer, self.name)
-                is_call = callable(found) or self.args or self.kwargs
-                return found(*self.args, **self.kwargs) if is_call else found
+                if not callable(found) and (self.args or self.kwargs):
+                    raise TypeError(f"{self.name} of {label} is no method, so it can only be read")
+                return found(*self.args, **self.kwargs) if callable(found) else found
         hint = did_you_mean(self.name, [name for layer in layers(env) for name in dir(layer)])
         raise AttributeError(f"{label} has no method {self.name!r}{hint}")
 

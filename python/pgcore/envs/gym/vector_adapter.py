@@ -35,6 +35,7 @@ Lanes = NDArray[np.bool_]
 Info = Mapping[str, Any]
 
 _SEED_HOOK = "_pgcore_seed_process"
+_POOL_KEYS = ("env_id", "elapsed_step")  # EnvPool's bookkeeping
 
 
 def envpool_config(envs: Vector) -> Mapping[str, Any] | None:
@@ -347,6 +348,8 @@ class VectorAdapter(Adapter):
         for lane in np.flatnonzero((ended | cut) & active & ~skipped).tolist():
             restarted = self._mode == AutoresetMode.SAME_STEP and ended[lane]
             own = _info_of(info.get("final_info", {}) if restarted else info, lane, self.num_envs)
+            if self._is_pool:
+                own = {key: value for key, value in own.items() if key not in _POOL_KEYS}
             self._ended.append((lane, numbers_in(own)))
         self._restart(ended, cut & ~ended, active)
 
