@@ -56,11 +56,11 @@ def _spring(name: str, *substeps: int) -> str:
 
 
 TASKS = {
-    "lander": Task("LunarLander-v3", "LunarLander-v3", 100, 1.8),
-    "hopper": Task("Hopper-v5", "Hopper-v5", 40, 1.8),
-    "30us": Task("Python, quick", _spring("Quick", 420), 150, 1.8),
-    "1ms": Task("Python, slow", _spring("Slow", 14_000), 7, 1.8),
-    "uneven": Task("Python, some episodes 10x slower", _spring("Uneven", 1000, 10_000), 25, 1.6),
+    "lander": Task("LunarLander-v3", "LunarLander-v3", 80, 1.8),
+    "hopper": Task("Hopper-v5", "Hopper-v5", 30, 1.8),
+    "30us": Task("Python, quick", _spring("Quick", 420), 100, 1.8),
+    "1ms": Task("Python, slow", _spring("Slow", 14_000), 5, 1.8),
+    "uneven": Task("Python, some episodes 10x slower", _spring("Uneven", 1000, 10_000), 15, 1.6),
     "2us": Task("Python, trivial", _spring("Trivial", 16), 250, 0.95),
     "2us-short": Task("The same, a short run", _spring("Trivial", 16), 25, 0.95),
 }

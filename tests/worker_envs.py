@@ -146,6 +146,10 @@ class Lucky(Plain):
         return *super().step(action)[:4], {"is_success": 100} if lucky else {}
 
 
+class HotValve(UserWarning):
+    pass
+
+
 class Fails(Plain):
     """Does what the file `trigger` says, while that exists, in a worker of `parent`."""
 
@@ -176,7 +180,7 @@ class Fails(Plain):
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             ctypes.PyDLL(None).sleep(600)
         elif how == "warns":
-            warnings.warn("the valve is hot", RuntimeWarning, stacklevel=1)
+            warnings.warn("the valve is hot", HotValve, stacklevel=1)
         else:
             raise ValueError("the valve is stuck")
 
@@ -186,6 +190,8 @@ class Fails(Plain):
 
     def close(self):
         self.trigger.with_name(f"closed-{os.getpid()}-{id(self)}").touch()
+        if self.trigger.exists() and self.trigger.read_text() == "cannot close":
+            raise OSError("the disk is full")
 
 
 def make(**arguments):

@@ -371,8 +371,12 @@ class Trainer:
 
     def close(self) -> None:
         """Closes the Python environments that pgcore made, and ends their workers."""
-        if self.source is not self.env:  # another trainer may be using a Source that was passed in
-            self.source.close()
+        try:
+            if hasattr(self, "method"):
+                self.method.collector.close()
+        finally:
+            if self.source is not self.env:  # another trainer may be using one that was passed in
+                self.source.close()
 
 
 def train(

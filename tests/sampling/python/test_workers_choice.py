@@ -54,7 +54,7 @@ def test_a_short_train_of_the_default_budget_stays():
 
 def test_an_environment_that_the_script_has_patched_stays(monkeypatch):
     monkeypatch.setattr(Plain, "pay", lambda self: 7.0)
-    with pytest.warns(UserWarning, match="did not play alike"):
+    with pytest.warns(UserWarning, match="may play differently"):
         assert make_trainer(SLOW, threads=2, num_envs=2).step()["episode_return"] == 21
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from gym_envs import make_trainer
 from paths import ROOT
-from worker_envs import Fails, Plain
+from worker_envs import Fails, HotValve, Plain
 
 import pgcore
 from pgcore.compiled import EnvFailure
@@ -69,7 +69,7 @@ def assert_saves(trainer, folder):
 
 def test_an_exception_has_its_traceback_and_the_environments_stay(trainer, trigger):
     trigger.write_text("warns")
-    with pytest.warns(RuntimeWarning, match="the valve is hot"):
+    with pytest.warns(HotValve, match="the valve is hot"):
         trainer.step()
     trigger.write_text("raises")
     with pytest.raises(ValueError, match="the valve is stuck") as caught:
@@ -153,21 +153,22 @@ def script(folder, text, *arguments):
 
 
 HANGING = """
-import os, pathlib, pgcore, worker_envs
+import os, pathlib, sys, time, pgcore, worker_envs
 parent = os.getpid()
 config = pgcore.PPO(num_envs=2, async_envs=True)
 trainer = pgcore.Trainer(lambda: worker_envs.Fails("trigger", parent), config, threads=2)
 trainer.step()
 print(*trainer.call_envs("pid"), *trainer.call_envs("start_helper"), flush=True)
 pathlib.Path("trigger").write_text("hangs")
-trainer.step()
+trainer.step() if sys.argv[1] == "hanging" else time.sleep(600)
 """
 
 
-def test_nothing_outlives_a_parent_that_is_killed(tmp_path):
-    with script(tmp_path, HANGING) as parent:
+@pytest.mark.parametrize("workers", ["hanging", "idle"])
+def test_nothing_outlives_a_parent_that_is_killed(tmp_path, workers):
+    with script(tmp_path, HANGING, workers) as parent:
         pids = list(map(int, parent.stdout.readline().split()))
-        wait_until(lambda: len(list(tmp_path.glob("met-*"))) == 2)
+        wait_until(lambda: workers == "idle" or len(list(tmp_path.glob("met-*"))) == 2)
         assert [is_running(pid) for pid in pids] == [True] * 4
         mapped = Path(f"/proc/{parent.pid}/maps").read_text().splitlines()
         # Memory with no name goes with the last process that holds it.
@@ -211,6 +212,13 @@ def test_the_command_line_saves_and_says_why(pg, trigger, how):
         assert last.startswith("pgcore: error: Fails: a worker process was killed by signal 9")
     else:
         assert any(line.endswith("in __init__") for line in before)
+
+
+def test_an_error_in_closing_arrives(trigger):
+    trainer = failing(trigger).train(1)
+    trigger.write_text("cannot close")
+    with pytest.raises(OSError, match="the disk is full"):
+        trainer.close()
 
 
 def test_a_factory_that_cannot_be_copied_is_refused():

@@ -47,11 +47,17 @@ def _nameless_memory() -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
+def _known_class(names: Sequence[tuple[str, str]]) -> Any:
+    """The first that this process has imported, so that its filters apply."""
+    found = (getattr(sys.modules.get(module), name, None) for module, name in names)
+    return next(filter(None, found))
+
+
 class _Worker:
     def __init__(self, threads: int) -> None:
         self.owes_answer = self.has_answered = False
-        self.in_step = True
-        """False while, or since, half a message has passed."""
+        self.intact = True
+        """False if a message was cut short, so that the connection cannot be read on."""
         self._mapped = memoryview(b"")
         self._memory = _nameless_memory()
         self.connection, theirs = Pipe()
@@ -69,14 +75,14 @@ class _Worker:
             )
 
     def send(self, request: bytes) -> None:
-        self.in_step = False
+        self.intact = False
         self.connection.send_bytes(request)
-        self.owes_answer = self.in_step = True
+        self.owes_answer = self.intact = True
 
     def receive(self) -> Answer:
-        self.in_step = False
+        self.intact = False
         answer: Answer = self.connection.recv()
-        self.owes_answer, self.has_answered, self.in_step = False, True, True
+        self.owes_answer, self.has_answered, self.intact = False, True, True
         return answer
 
     def read(self, answer: Answer) -> Any:
@@ -179,8 +185,10 @@ class Crew:
             for connection, worker in waiting.items():
                 if connection in ready:
                     answer = self._explained(worker, worker.receive)
-                    for text, kind, file, line in answer.warned:
-                        warnings.warn_explicit(text, kind, file, line, registry=self._warned)
+                    for text, kinds, file, line in answer.warned:
+                        warnings.warn_explicit(
+                            text, _known_class(kinds), file, line, registry=self._warned
+                        )
                     results[worker] = worker.read(answer)
                 elif worker.process.poll() is not None:  # its children keep the connection open
                     raise self._death(worker)
@@ -193,14 +201,14 @@ class Crew:
             raise self._death(worker) from None
 
     def _death(self, worker: _Worker) -> Exception:
-        worker.in_step = False
+        worker.intact = False
         worker.end(patience=1)
         how = errors.how_it_ended(worker.process.returncode)
         return core.EnvFailure(f"{self._label}: a worker process {how}")
 
     def _recall(self) -> None:
         deadline = time.monotonic() + _INTERRUPT_SECONDS
-        busy = [w for w in self._workers.values() if w.owes_answer and w.in_step and w.has_answered]
+        busy = [w for w in self._workers.values() if w.owes_answer and w.intact and w.has_answered]
         try:
             for worker in busy:
                 worker.process.send_signal(signal.SIGINT)
@@ -208,7 +216,7 @@ class Crew:
                 worker.recall(deadline)
         finally:
             for index, worker in list(self._workers.items()):
-                if worker.owes_answer or not worker.in_step:
+                if worker.owes_answer or not worker.intact:
                     self._workers.pop(index).end()
 
     def close(self) -> None:

@@ -13,6 +13,8 @@ from pgcore._base import core
 from pgcore._base.processes import errors, messages
 
 _ALIGNMENT = 64
+Warned = tuple[str, list[tuple[str, str]], str, int]
+"""A warning's text, the module and name of its class and each base, its file and its line."""
 
 
 class Answer(NamedTuple):
@@ -20,7 +22,7 @@ class Answer(NamedTuple):
     """Pickled, with its arrays at `spans` of the shared memory."""
     spans: list[slice]
     error: bytes | None
-    warned: list[tuple[str, type[Warning], str, int]]
+    warned: list[Warned]
 
 
 def _share(result: Any, shared: BinaryIO) -> tuple[bytes, list[slice]]:
@@ -45,7 +47,7 @@ class _Server:
         self.host: Any = None
         self._shared = shared
         self._busy = False
-        self._warned: list[tuple[str, type[Warning], str, int]] = []
+        self._warned: list[Warned] = []
         signal.signal(signal.SIGINT, self._interrupt)
         warnings.showwarning = self._keep_warning  # type: ignore[assignment]
 
@@ -56,8 +58,8 @@ class _Server:
             raise KeyboardInterrupt
 
     def _keep_warning(self, text: object, kind: type, file: str, line: int, *_: object) -> None:
-        built_in = next(cls for cls in kind.__mro__ if cls.__module__ == "builtins")
-        self._warned.append((str(text), built_in, file, line))
+        kinds = [(cls.__module__, cls.__name__) for cls in kind.__mro__]
+        self._warned.append((str(text), kinds, file, line))
 
     def answer(self, request: bytes) -> Answer:
         self._warned = []
@@ -84,11 +86,13 @@ def serve(parent: int, channel: int, shared: int) -> None:
         os.set_inheritable(descriptor, False)
     with Connection(channel) as connection, os.fdopen(shared, "wb") as memory:
         server = _Server(memory)
-        with suppress(EOFError, ConnectionError):
+        try:
             while request := connection.recv_bytes():
                 answer = server.answer(request)
                 with suppress(OSError, ValueError, AttributeError):
                     sys.stdout.flush()
                 connection.send(answer)
+        except (EOFError, ConnectionError):  # the parent is gone, and cannot end this group
+            os.killpg(0, signal.SIGKILL)
         if server.host is not None:
             server.host.close()

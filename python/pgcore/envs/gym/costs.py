@@ -1,9 +1,11 @@
-"""Whether worker processes would pay for their start. It decides no result, only a speed."""
+"""Whether worker processes would pay for their start."""
 
 import math
 import sys
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from pgcore._base import core
 
 _HAND_OFF_SECONDS = 500e-6
 _HAND_OFF_SECONDS_EACH = 250e-6
@@ -32,8 +34,12 @@ class Costs:
     forgone: float = 0.0
     """Seconds that workers would have saved so far. Short evaluations add up."""
     copies_agree: bool | None = None
-    """Whether a worker's environment plays as one in this process does, once that is known."""
+    """Whether environments are known to play in workers as they do here, or known not to."""
     advised: bool = False
+
+    def note_episodes(self, tally: core.Tally) -> None:
+        if tally.episodes:
+            self.episode_steps = tally.length_sum / tally.episodes
 
     def saving(self, work: Work) -> float:
         spared = 1 - math.ceil(work.num_envs / work.workers) / work.num_envs

@@ -61,21 +61,24 @@ class Factory:
             envs = self.make_envs([PROBE_SEED] * (1 if self.draws else count), cleanup, spare)
             adapter = ListAdapter(self.name, self.codec, range(count), envs)
             on_failure.pop_all()
-        return self._owning(adapter, envs, cleanup)
+        return self._owning(adapter, envs, cleanup, [])
 
-    def late_adapter(self, lanes: range, has_side_mask: bool) -> ListAdapter:
-        """It makes its environments when it first needs them."""
+    def late_adapter(self, lanes: range, has_side_mask: bool, spare: list[Env]) -> ListAdapter:
+        """It makes its environments when it first needs them. A `spare` one has had its reset."""
         adapter = ListAdapter(self.name, self.codec, lanes, [], has_side_mask)
-        return self._owning(adapter, [], ExitStack())
+        return self._owning(adapter, [], ExitStack(), spare)
 
-    def _owning(self, adapter: ListAdapter, envs: list[Env], cleanup: ExitStack) -> ListAdapter:
+    def _owning(
+        self, adapter: ListAdapter, envs: list[Env], cleanup: ExitStack, spare: list[Env]
+    ) -> ListAdapter:
         has_first = 0 in adapter.lanes
 
         def remake(seeds: Sequence[int]) -> list[Env]:
             if self.draws or not envs:
-                made = self.make_envs(seeds, cleanup, [])
+                probes = has_first and not (self.draws or spare) and takes_side_mask(self.codec)
+                made = self.make_envs(seeds, cleanup, spare)
                 # As in `adapter`, for a wrapper that remembers: the run must be the same.
-                if has_first and not self.draws and takes_side_mask(self.codec):
+                if probes:
                     with Generators(PROBE_SEED):
                         made[0].reset(seed=PROBE_SEED)
                 envs[:] = made

@@ -21,8 +21,9 @@ from pgcore.envs.gym.adapters import PROBE_SEED, Adapter, Env, stream_seed
 from pgcore.envs.gym.costs import Costs
 from pgcore.envs.gym.factory import Factory, closer
 from pgcore.envs.gym.generators import make_seeded
+from pgcore.envs.gym.homes import homes_of
+from pgcore.envs.gym.list_adapter import ListAdapter
 from pgcore.envs.gym.masks import layers
-from pgcore.envs.gym.variables import owners_of
 from pgcore.envs.gym.vector_adapter import Vector, VectorAdapter, all_have, envpool_config
 from pgcore.envs.gym.vectors import vector_of
 from pgcore.envs.source import PythonSource, TimeLimit
@@ -119,7 +120,7 @@ class FactorySource(GymSource):
     ) -> None:
         env = first.made
         self._spare = spare = [env]
-        self._drop_spare = closer(self, lambda: spare.pop().close() if spare else None)
+        self.drop_spare = closer(self, lambda: spare.pop().close() if spare else None)
         self._adapters: weakref.WeakSet[Adapter] = weakref.WeakSet()
         self.crews = Crews()
         for space in ("observation_space", "action_space"):
@@ -131,7 +132,7 @@ class FactorySource(GymSource):
         self.factory = Factory(make, self.name, self.codec, first.draws)
         self.async_envs, self.unobserved, self.named = async_envs, unobserved, named
         self.costs = Costs(make_seconds=first.seconds)
-        self.owners = owners_of(env) if async_envs or unobserved else []
+        self.homes = homes_of(env) if async_envs or unobserved else []
         self.has_side_mask: bool | None = None
 
     def _require_few(self, count: int) -> None:
@@ -148,9 +149,15 @@ class FactorySource(GymSource):
         return adapter
 
     def late_adapter(self, num_envs: int) -> Adapter:
-        """One that has made no environment yet. `adapter` must have looked for a mask."""
+        """One that makes its environments when it first needs them, and as `adapter` would."""
         self._require_few(num_envs)
-        adapter = self.factory.late_adapter(range(num_envs), bool(self.has_side_mask))
+        if self.has_side_mask is None:
+            self.has_side_mask = ListAdapter(
+                self.name, self.codec, range(1), self._spare
+            ).has_side_mask
+        if self.factory.draws:
+            self.drop_spare()
+        adapter = self.factory.late_adapter(range(num_envs), self.has_side_mask, self._spare)
         self._adapters.add(adapter)
         return adapter
 
@@ -158,7 +165,7 @@ class FactorySource(GymSource):
         self._require_few(num_envs)
         limit = TimeLimit(self, max_episode_steps, whole_episodes=False).steps
         if self.factory.draws:
-            self._drop_spare()
+            self.drop_spare()
         seeds = map(partial(stream_seed, check_seed(seed)), range(num_envs))
         with ExitStack() as cleanup:
             envs = self.factory.make_envs(list(seeds), cleanup, self._spare)
@@ -169,7 +176,7 @@ class FactorySource(GymSource):
 
     def close(self) -> None:
         with ExitStack() as stack:
-            stack.callback(self._drop_spare)
+            stack.callback(self.drop_spare)
             stack.callback(self.crews.close)
             for adapter in self._adapters:
                 stack.callback(adapter.close)

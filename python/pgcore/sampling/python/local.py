@@ -68,8 +68,7 @@ class TimedCollector(AdapterCollector):
         self._first_started = self._first_started or started
         self._steps += tally.steps
         self._seconds += now - started
-        if tally.episodes:
-            self.source.costs.episode_steps = tally.length_sum / tally.episodes
+        self.source.costs.note_episodes(tally)
         if self._seconds > _WATCHED_SECONDS:
             self._advise(self._seconds / (now - self._first_started))
             self._seconds, self._steps, self._first_started = 0.0, 0.0, None
@@ -82,7 +81,7 @@ class TimedCollector(AdapterCollector):
             costs.advised = True
             doubt = ""
             if costs.copies_agree is False:
-                doubt = ". A copy did not play alike in a trial: is it unseeded, or patched here?"
+                doubt = ". But copies may play differently: it is unseeded, patched or shares state"
             warnings.warn(
                 f"most of the time goes to stepping {self.name} on one core; async_envs=True "
                 f"(--async-envs) would step copies of it in {work.workers} processes, and "

@@ -8,6 +8,7 @@ import numpy as np
 from pgcore._base import core
 from pgcore._base.processes.crew import SUPPORTED
 from pgcore.envs.gym.adapters import Adapter, Call
+from pgcore.envs.gym.homes import code_in, shares_state, undoing
 from pgcore.envs.gym.source import FactorySource, GymSource
 from pgcore.envs.source import EPISODE_CAP
 from pgcore.model.policy import Policy
@@ -38,7 +39,6 @@ class MovableCollector(TimedCollector):
     """An environment cannot move once it has been reset, so the choice is made just before."""
 
     def __init__(self, source: FactorySource, num_envs: int, policy: Policy) -> None:
-        self._spare: Adapter | None = source.adapter(1) if source.has_side_mask is None else None
         super().__init__(source.late_adapter(num_envs), source, policy.context.threads)
         self._spec, self._model = policy.spec, policy.native
         self._seed = 0, 0
@@ -57,8 +57,7 @@ class MovableCollector(TimedCollector):
             return super().collect(model, plan)
         sums, counts, self._played = workers.collect(self, model, plan, None)
         tally = tally_of(counts, np.add.accumulate(sums[0])[-1])
-        if tally.episodes:
-            self.source.costs.episode_steps = tally.length_sum / tally.episodes
+        self.source.costs.note_episodes(tally)
         return tally
 
     def play_all(self, model: core.Model, plan: core.Plan, members: Floats) -> Played:
@@ -75,26 +74,21 @@ class MovableCollector(TimedCollector):
         return super().call(name, args, kwargs)
 
     def close(self) -> None:
-        self._drop_spare()
         super().close()
         workers, self.workers = self.workers, None
         if workers:
             workers.close()
 
-    def _drop_spare(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare:
-            spare.close()
-
     def _place(self) -> Workers | None:
         self.adapter.require_open()
         if not self._placed:
             if self.source.async_envs:
-                self._drop_spare()
                 self.workers = self._hire()
             else:
                 with suppress(Exception):  # whatever is in the way, this process can do the work
                     self.workers = self._hire_if_it_pays()
+            if self.workers:
+                self.source.drop_spare()
             self._placed = True
         return self.workers
 
@@ -106,8 +100,9 @@ class MovableCollector(TimedCollector):
 
     def _hire_if_it_pays(self) -> Workers | None:
         costs = self.source.costs
+        if costs.copies_agree is None and shares_state(self.source.homes):
+            costs.copies_agree = False
         if self.work().workers == 1 or costs.copies_agree is False:
-            self._drop_spare()
             return None
         trial = None if costs.step_seconds else self._try_out()
         work = self.work()
@@ -117,18 +112,28 @@ class MovableCollector(TimedCollector):
         if costs.copies_agree:
             return self._hire()
         # A worker imports the environment anew, and misses what a script has done to it since.
-        trial, costs.copies_agree = trial or self._try_out(), False
+        trial = trial or self._try_out()
+        if costs.copies_agree is False:
+            return None
+        costs.copies_agree = False
         workers = self._hire()
         try:
             repeated = workers.repeat_trial(self._model, self._ahead[0].time_limit, trial.rounds)
-            costs.copies_agree = repeated == trial.digest
+            costs.copies_agree = repeated == trial.digest + code_in(self.source.homes)
         finally:
             if not costs.copies_agree:
                 workers.close(keep=False)
         return workers if costs.copies_agree else None
 
     def _try_out(self) -> Trial:
-        adapter, self._spare = self._spare or self.source.adapter(1), None
+        try:
+            with undoing(self.source.homes) as written:
+                return self._time(self.source.factory.adapter(1, []))
+        finally:
+            if written:
+                self.source.costs.copies_agree = False
+
+    def _time(self, adapter: Adapter) -> Trial:
         costs, (plan, steps, _) = self.source.costs, self._ahead
         with closing(Trial(adapter, self._model, plan.time_limit)) as trial:
             while True:

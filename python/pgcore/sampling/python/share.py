@@ -1,7 +1,7 @@
 """A worker's share of the environments, and the ordinary collector on them."""
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -9,10 +9,11 @@ import cloudpickle  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from pgcore._base import core
+from pgcore._base.processes.mirror import Nodes, Owner, Writer
 from pgcore.envs.gym.adapters import Call
 from pgcore.envs.gym.factory import Factory
+from pgcore.envs.gym.homes import code_in
 from pgcore.envs.gym.registry import Registry
-from pgcore.envs.gym.variables import Key, write_variables
 from pgcore.model.spec import POLICY, Floats, ModelSpec
 from pgcore.sampling.collector import Played, counts_of
 from pgcore.sampling.python.local import AdapterCollector
@@ -35,7 +36,7 @@ class Weights(NamedTuple):
 class News(NamedTuple):
     """What has changed in the parent since the last call."""
 
-    variables: Mapping[Key, bytes]
+    variables: Nodes
     seed: tuple[int, int] | None
 
 
@@ -54,7 +55,7 @@ class Share:
     def open(
         self,
         registry: Registry,
-        variables: Mapping[Key, bytes],
+        variables: Nodes,
         factory: bytes,
         spec: ModelSpec,
         lanes: range,
@@ -62,14 +63,15 @@ class Share:
     ) -> None:
         self.close()
         registry.install()
-        write_variables(variables)
+        self._writer = Writer()
+        self._writer.write(variables)
         self._factory: Factory = pickle.loads(factory)
         self._model = spec.build(core.Context(threads=1))
-        self._collector = AdapterCollector(self._factory.late_adapter(lanes, has_side_mask))
+        self._collector = AdapterCollector(self._factory.late_adapter(lanes, has_side_mask, []))
 
     def _updated(self, news: News) -> AdapterCollector:
         assert self._collector
-        write_variables(news.variables)
+        self._writer.write(news.variables)
         if news.seed is not None:
             self._collector.seed(*news.seed)
         return self._collector
@@ -80,12 +82,14 @@ class Share:
         self._model.set_state(state)
         return self._model
 
-    def repeat_trial(self, weights: bytes, time_limit: int, rounds: int) -> bytes:
+    def repeat_trial(
+        self, weights: bytes, time_limit: int, rounds: int, homes: list[Owner]
+    ) -> bytes:
         model = self._model_with(weights)
         with closing(Trial(self._factory.adapter(1, []), model, time_limit)) as trial:
             for _ in range(rounds):
                 trial.go_on()
-        return trial.digest
+        return trial.digest + code_in(homes)
 
     def collect(
         self, news: News, weights: bytes, plan: dict[str, Any], state: State, members: Floats | None

@@ -13,11 +13,11 @@ import numpy as np
 from pgcore._base import core
 from pgcore._base.processes import messages
 from pgcore._base.processes.crew import Crew
+from pgcore._base.processes.mirror import Nodes, Reader, changes
 from pgcore.envs.gym.adapters import Call, stream_seed
 from pgcore.envs.gym.copying import dumps
 from pgcore.envs.gym.registry import Registry
 from pgcore.envs.gym.source import FactorySource
-from pgcore.envs.gym.variables import Key, read_variables
 from pgcore.model.spec import Floats, ModelSpec
 from pgcore.sampling.collector import Played
 from pgcore.sampling.python.share import Collected, News, Share, Weights
@@ -53,7 +53,8 @@ class Workers:
         self._lanes = [range(index, num_envs, size) for index in range(size)]
         self._crew: Crew = source.crews.take(Share, source.name, size, max(1, threads // size))
         self._unopened = set(range(size))
-        self._variables: list[dict[Key, bytes]] = [{} for _ in self._lanes]
+        self._reader = Reader(source.homes)
+        self._variables: list[Nodes] = [{} for _ in self._lanes]
         self._seed = 0, 0
         self._seeds: list[tuple[int, int] | None] = [None] * size
         self._restarts = 0
@@ -70,7 +71,7 @@ class Workers:
         if not self._unopened:
             return False
         source = self._source
-        variables = dict(read_variables(source.owners))
+        variables = self._reader.read()
         common = Registry(source.named), variables, self._factory, self._spec
         shares = {i: (*common, self._lanes[i], source.has_side_mask) for i in self._unopened}
         self._crew.ask("open", shares)
@@ -91,11 +92,13 @@ class Workers:
         return True
 
     def _ask(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        variables = dict(read_variables(self._source.owners))
+        variables = self._reader.read()
         asked = {}
         for index, own in enumerate(arguments):
-            changed = dict(variables.items() - self._variables[index].items())
-            asked[index] = News(changed, self._seeds[index]), *own
+            asked[index] = (
+                News(changes(self._variables[index], variables), self._seeds[index]),
+                *own,
+            )
         results = self._crew.ask(method, asked)
         self._variables = [variables] * len(asked)
         self._seeds = [None] * len(asked)
@@ -103,7 +106,7 @@ class Workers:
 
     def repeat_trial(self, model: core.Model, time_limit: int, rounds: int) -> bytes:
         self.open()
-        arguments = messages.dumps(Weights.of(model)), time_limit, rounds
+        arguments = messages.dumps(Weights.of(model)), time_limit, rounds, self._source.homes
         digest: bytes = self._crew.ask("repeat_trial", {0: arguments})[0]
         return digest
 
