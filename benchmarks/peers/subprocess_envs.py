@@ -49,7 +49,7 @@ def train_sb3(job: Job) -> Result:
 def step_pufferlib(job: Job) -> Result:
     """Its Multiprocessing backend under random actions: a bound on any trainer that uses it.
 
-    The result is the better of stepping all workers together and taking whichever is ready.
+    The result is the best of stepping all workers together and taking whichever is ready.
     """
     with tempfile.TemporaryDirectory() as folder, chdir(folder):  # the import leaves a link here
         from pufferlib import emulation, vector
@@ -57,8 +57,10 @@ def step_pufferlib(job: Job) -> Result:
     def make(buf: Any = None, seed: int = 0) -> Any:
         return emulation.GymnasiumPufferEnv(env_creator=_maker(job), buf=buf)
 
-    workers, results = math.gcd(job.cores, simulators.NUM_ENVS), []
-    for batch_size in {simulators.NUM_ENVS, simulators.NUM_ENVS // workers}:
+    # Its processes spin as they wait, the caller's too, so one worker fewer may be faster.
+    counts = {math.gcd(max(1, cores), simulators.NUM_ENVS) for cores in (job.cores, job.cores - 1)}
+    results = []
+    for workers, batch_size in {(n, simulators.NUM_ENVS // k) for n in counts for k in (1, n)}:
         sizes = {"num_envs": simulators.NUM_ENVS, "num_workers": workers, "batch_size": batch_size}
         with closing(vector.make(make, backend=vector.Multiprocessing, **sizes)) as envs:
             actions = [np.asarray(envs.action_space.sample()) for _ in range(1000)]
