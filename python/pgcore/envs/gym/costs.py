@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pgcore._base import core
 
-_HAND_OFF_SECONDS = 500e-6
-_HAND_OFF_SECONDS_EACH = 250e-6
-_IMPORT_SECONDS_EACH = 600e-6
+_HAND_OFF_SECONDS = 700e-6
+_HAND_OFF_SECONDS_EACH = 400e-6
+_IMPORT_SECONDS_EACH = 900e-6
 _MAX_START_SECONDS = 2.0
 _CLEARLY = 4  # times the start
 

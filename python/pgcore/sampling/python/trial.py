@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import timeit
 
 from pgcore._base import core
 from pgcore.envs.gym.adapters import Adapter
@@ -21,7 +22,12 @@ class Trial:
     @property
     def step_seconds(self) -> float:
         """The lesser of two rounds', because the machine may have been busy in one."""
-        return min(self._rates[-2:])
+        return max(min(self._rates[-2:]) - self._idle_seconds(), 1e-7)
+
+    def _idle_seconds(self) -> float:
+        """Of a step of no environment, which each worker would take as well."""
+        self._adapter.flags[:] = core.SKIPPED
+        return min(timeit.repeat(self._adapter.step, number=1, repeat=3))
 
     def go_on(self) -> None:
         """Each round is half as long as all before it, so that one episode is barely overrun."""
