@@ -11,6 +11,7 @@ from pathlib import Path
 import pgcore
 from benchmarks import (
     calls,
+    mujoco_tasks,
     own_loss,
     python_envs,
     scaling,
@@ -45,6 +46,7 @@ def sections(repeats: int) -> dict[str, Callable[[], str]]:
         "growth": calls.growth_report,
         "own-loss": own_loss.report,
         "user-envs": user_envs.report,
+        "mujoco": mujoco_tasks.report,
         "workers": lambda: workers.report(repeats),
         "python-envs": lambda: python_envs.markdown(["overhead", "sb3"], sb3_steps=100_000),
         "python-returns": lambda: python_envs.markdown(["returns"]),

@@ -57,7 +57,7 @@ def _spring(name: str, *substeps: int) -> str:
 
 TASKS = {
     "lander": Task("LunarLander-v3", "LunarLander-v3", 80, 1.8),
-    "hopper": Task("Hopper-v5", "Hopper-v5", 30, 1.8),
+    "hopper": Task("Hopper-v5, in Python", "gymnasium:Hopper-v5", 30, 1.8),
     "30us": Task("Python, quick", _spring("Quick", 420), 100, 1.8),
     "1ms": Task("Python, slow", _spring("Slow", 14_000), 5, 1.8),
     "uneven": Task("Python, some episodes 10x slower", _spring("Uneven", 1000, 10_000), 15, 1.6),

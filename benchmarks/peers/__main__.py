@@ -40,6 +40,10 @@ _JOBS = (
         ("rejax", "many-seeds"): "rejax_ppo:train_many_seeds",
         ("sb3", "time-to-target"): "sb3_zoo:time_to_target",
         ("sb3", "lunar-lander"): "sb3_zoo:train_lunar_lander",
+        **{
+            ("sb3", f"{task}-v5"): "subprocess_envs:train_sb3"
+            for task in ("HalfCheetah", "Hopper", "Ant")
+        },
         ("sb3", "predict"): "sb3_ppo:time_predict",
         ("sb3", "import"): "sb3_import:time_import",
     }

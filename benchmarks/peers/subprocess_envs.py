@@ -17,19 +17,21 @@ _SECONDS = 4.0
 
 
 def _maker(job: Job) -> Any:
-    env_id = simulators.TASKS[job.name.removeprefix("workers-")].env_id
+    task = simulators.TASKS.get(job.name.removeprefix("workers-"))
+    env_id = task.env_id if task else job.name
     return partial(gymnasium.make, env_id, disable_env_checker=True)
 
 
 def train_sb3(job: Job) -> Result:
-    """PPO on a SubprocVecEnv, with pgcore's settings. Its start is left out."""
-    from stable_baselines3.common.vec_env import SubprocVecEnv
+    """PPO with pgcore's settings, less its start: on a SubprocVecEnv, unless it has one core."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
     from benchmarks.peers.sb3_ppo import VERSIONS, make_model
 
     # One thread is torch's best on these minibatches, and leaves the cores to the workers.
     on_one_thread = Job(job.name, 1, job.seed, job.steps, None)
-    with closing(SubprocVecEnv([_maker(job)] * simulators.NUM_ENVS, "fork")) as envs:
+    makers = [_maker(job)] * simulators.NUM_ENVS
+    with closing(SubprocVecEnv(makers, "fork") if job.cores > 1 else DummyVecEnv(makers)) as envs:
         model = make_model(
             on_one_thread,
             envs,

@@ -16,6 +16,7 @@ void bind_base(py::module_& module);
 void bind_model(py::module_& module);
 void bind_envs(py::module_& module);
 void bind_turns(py::module_& module);
+void bind_mujoco(py::module_& module);
 void bind_rollout(py::module_& module);
 void bind_learn(py::module_& module);
 void bind_probes(py::module_& module);

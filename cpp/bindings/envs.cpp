@@ -1,4 +1,5 @@
 #include "bindings/python_env.h"
+#include "bindings/user_env.h"
 #include "envs/classic_control.h"
 #include "envs/compiled.h"
 #include "envs/contextual_bandit.h"
@@ -7,11 +8,6 @@
 
 namespace pgcore {
 namespace {
-
-// A block size of 0 asks for the usual cut.
-Blocks cut(size_t num_envs, size_t block_size) {
-  return block_size == 0 ? Blocks::for_threads(num_envs) : Blocks{num_envs, block_size};
-}
 
 template <class Dynamics>
 std::unique_ptr<Env> scalar_env(EnvTraits traits, Blocks blocks, Dynamics dynamics) {
@@ -45,25 +41,16 @@ std::unique_ptr<Env> tabular_env(size_t num_envs, size_t block_size, const std::
   return scalar_env(traits, cut(num_envs, block_size), Tabular(model, traits));
 }
 
-std::unique_ptr<Env> compiled_env(size_t num_envs, size_t block_size, const std::string& name,
-                                  const Spaces& spaces, size_t state_size, std::uintptr_t reset,
-                                  std::uintptr_t step,
-                                  const py::array_t<double, py::array::c_style>& params,
-                                  bool masked, std::uintptr_t info, size_t reported,
-                                  std::uint32_t cost) {
-  require(reset != 0 && step != 0 && (info != 0 || reported == 0),
-          "a compiled function is missing");
-  const Blocks usual = cut(num_envs, block_size);
-  return scalar_env({.name = name,
-                     .spaces = spaces,
-                     .masked = masked,
-                     .cost = cost,
-                     .reported = reported,
-                     .batch_block = usual.size},
-                    block_size == 0 ? usual.for_cost(cost) : usual,
-                    Compiled{name, state_size, std::bit_cast<decltype(&pgcore_env_reset)>(reset),
-                             std::bit_cast<decltype(&pgcore_env_step)>(step),
-                             std::bit_cast<decltype(&pgcore_env_info)>(info), params.data()});
+Compiled compiled(const std::string& name, size_t state_size, std::uintptr_t reset,
+                  std::uintptr_t step, std::uintptr_t info,
+                  const py::array_t<double, py::array::c_style>& params) {
+  require(reset != 0 && step != 0, "a compiled function is missing");
+  return {name,
+          state_size,
+          std::bit_cast<decltype(&pgcore_env_reset)>(reset),
+          std::bit_cast<decltype(&pgcore_env_step)>(step),
+          std::bit_cast<decltype(&pgcore_env_info)>(info),
+          params.data()};
 }
 
 // Each reporting episode's environment, and its row of numbers.
@@ -141,9 +128,20 @@ void bind_envs(py::module_& module) {
                           cut(num_envs, block_size), ContextualBandit{arms, weights, reward_std});
       },
       py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a, "arms"_a, "weights"_a, "reward_std"_a);
-  module.def("compiled_env", &compiled_env, py::kw_only(), "num_envs"_a, "block_size"_a, "name"_a,
-             "spaces"_a, "state_size"_a, "reset"_a, "step"_a, py::arg("params").noconvert(),
-             "masked"_a, "info"_a, "reported"_a, "cost"_a, py::keep_alive<0, 8>());
+  bind_settings<UserEnv>(module, "UserEnv")
+      .def_readwrite("num_envs", &UserEnv::num_envs)
+      .def_readwrite("block_size", &UserEnv::block_size)
+      .def_readwrite("name", &UserEnv::name)
+      .def_readwrite("spaces", &UserEnv::spaces)
+      .def_readwrite("masked", &UserEnv::masked)
+      .def_readwrite("reported", &UserEnv::reported)
+      .def_readwrite("reports_always", &UserEnv::reports_always)
+      .def_readwrite("cost", &UserEnv::cost);
+  // It keeps the array of parameters alive, and through that the code.
+  py::class_<Compiled>(module, "Compiled")
+      .def(py::init(&compiled), py::kw_only(), "name"_a, "state_size"_a, "reset"_a, "step"_a,
+           "info"_a, py::arg("params").noconvert(), py::keep_alive<1, 7>());
+  module.def("compiled_env", &UserEnv::with<Compiled>, py::keep_alive<0, 2>());
   module.def(
       "python_env",
       [](size_t num_envs, const std::string& name, const Spaces& spaces, bool masked,

@@ -115,8 +115,14 @@ void bind_model(py::module_& module) {
   py::class_<Model> model(module, "Model");
   bind_state(model, [](Model& self) { return Owners{&self.context, nullptr}; });
   model
-      .def(py::init<Context&, Spaces, const std::vector<LayerSpec>&, size_t>(), "context"_a,
-           py::kw_only(), "spaces"_a, "layers"_a, "group_width"_a, py::keep_alive<1, 2>())
+      .def(py::init([](Context& context, const Spaces& spaces, const std::vector<LayerSpec>& layers,
+                       size_t group_width, const std::vector<size_t>& dense,
+                       const std::vector<size_t>& tables) {
+             return std::make_unique<Model>(context, spaces, layers, group_width,
+                                            Shown{dense, tables});
+           }),
+           "context"_a, py::kw_only(), "spaces"_a, "layers"_a, "group_width"_a, "shown_dense"_a,
+           "shown_tables"_a, py::keep_alive<1, 2>())
       .def_readwrite("draws", &Model::draws)
       .def("get_parameters", &get_parameters)
       .def("set_parameters", &set_parameters)

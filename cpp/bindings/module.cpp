@@ -12,6 +12,7 @@ PYBIND11_MODULE(PGCORE_MODULE, module) {
   pgcore::bind_model(module);
   pgcore::bind_envs(module);
   pgcore::bind_turns(module);
+  pgcore::bind_mujoco(module);
   pgcore::bind_rollout(module);
   pgcore::bind_learn(module);
   pgcore::bind_probes(module);

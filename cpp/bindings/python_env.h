@@ -24,7 +24,7 @@ class PythonEnv final : public Env {
 
   void enter() override { call("enter"); }
   void leave() override { call("leave"); }
-  void reset(size_t /*block*/) override { call("reset"); }
+  void reset(size_t /*block*/, size_t /*worker*/) override { call("reset"); }
 
   void observe(size_t /*block*/, Table obs) override {
     const size_t width = obs_width();

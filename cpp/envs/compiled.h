@@ -50,6 +50,7 @@ struct Compiled {
   }
 
   void report(Lane& lane, double* numbers) const {
+    require(info_function != nullptr, "a compiled function is missing");
     Call call(lane);
     check(info_function(lane.state, numbers, params, &call), "info", call);
   }

@@ -28,17 +28,19 @@ struct Step {
   // They arrive as kSkipped for a lane to leave as it is, kTruncated for one at its time limit, or
   // 0. The environment adds its own endings.
   std::int32_t* flags;
+  size_t worker = 0;  // the pool's thread that makes the call
 };
 
 struct EnvTraits {
   std::string name;
   Spaces spaces;
   bool masked = false;
-  bool by_feature = false;  // observations are written as a column for each feature
-  bool thread_safe = true;  // worker threads may step it
-  bool can_pause = true;    // it leaves skipped lanes as they are
-  size_t cost = 30;         // rough cycles for one lane's step
-  size_t reported = 0;      // numbers that it reports of each episode
+  bool by_feature = false;      // observations are written as a column for each feature
+  bool thread_safe = true;      // worker threads may step it
+  bool can_pause = true;        // it leaves skipped lanes as they are
+  size_t cost = 30;             // rough cycles for one lane's step
+  size_t reported = 0;          // numbers that it reports of each episode
+  bool reports_always = false;  // when stepped by hand, it has them for every step
   // The size of a batch's blocks, if that is not the size stepped together. Only this one decides
   // the order of sums, so the other may follow a measured cost.
   size_t batch_block = 0;
@@ -69,9 +71,13 @@ class Env {
 
   // Environment i gets the stream (seed, first_index + i).
   virtual void seed(std::uint64_t seed, std::uint64_t first_index) = 0;
-  virtual void reset(size_t block) = 0;
+  virtual void reset(size_t block, size_t worker) = 0;
   virtual void observe(size_t block, Table obs) = 0;
   virtual void step(size_t block, const Step& step) = 0;
+  // Called after the state has been assigned by hand.
+  virtual void assigned(size_t /*block*/) {}
+  // Adds a lane's numbers to `reports`. With `restarts_late`, a step leaves that to its caller.
+  virtual void report(size_t /*block*/, size_t /*lane*/) {}
   virtual void list_state(StateList& state) = 0;
   // Called before and after each rollout, even one that fails.
   virtual void enter() {

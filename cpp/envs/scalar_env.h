@@ -11,11 +11,12 @@ struct Lane {
   double* state;
   float* obs;
   Random random;
+  size_t worker;
 };
 
 // Dynamics provides kTrusted, state_size(), reset(lane), and step(lane, action, reward), which
 // returns the ending flags. With observe(lane), the observation follows an assigned state.
-// report(lane, numbers) describes an episode that has ended.
+// report(lane, numbers) describes its episode, and assigned(lane) follows an assignment by hand.
 template <class Dynamics>
 class ScalarEnv final : public Env {
  public:
@@ -31,10 +32,22 @@ class ScalarEnv final : public Env {
     streams_.seed(seed, Purpose::kEnvironment, first_index);
   }
 
-  void reset(size_t block) override {
+  void reset(size_t block, size_t worker) override {
     for (size_t i = 0; i < blocks.lanes(block); ++i) {
-      restart_alone(open(block), i);
+      restart_alone(open(block, worker), i);
     }
+  }
+
+  void assigned(size_t block) override {
+    for (size_t i = 0; i < blocks.lanes(block); ++i) {
+      [[maybe_unused]] Lane lane = open(block).get(i);
+      if constexpr (requires { dynamics_.assigned(lane); }) dynamics_.assigned(lane);
+    }
+  }
+
+  void report(size_t block, size_t i) override {
+    Lane lane = open(block).get(i);
+    add_report(block, lane);
   }
 
   void observe(size_t block, Table obs) override {
@@ -49,7 +62,7 @@ class ScalarEnv final : public Env {
 
   void step(size_t block, const Step& request) override {
     const Step io = request;
-    const Lanes all = open(block);
+    const Lanes all = open(block, io.worker);
     const size_t lanes = blocks.lanes(block);
     const size_t action_width = action_.fields();
     float* row = action_.row(block);
@@ -70,8 +83,8 @@ class ScalarEnv final : public Env {
         check_reward(lane.index, io.rewards[i]);
         check_obs(lane.index, lane.obs, flags);
       }
-      if (flags != 0) report(block, lane);
       if (flags != 0 && !io.restarts_late) {
+        add_report(block, lane);
         if ((flags & io.keep_final) != 0) std::copy_n(lane.obs, all.width, &io.final_obs.at(i, 0));
         restart(lane);
       }
@@ -95,18 +108,19 @@ class ScalarEnv final : public Env {
     float* obs;
     size_t width;
     BlockStreams streams;
+    size_t worker;
 
     [[nodiscard]] XSIMD_INLINE Lane get(size_t i) const {
-      return {first + i, states + i * state_size, obs + i * width, streams.get(i)};
+      return {first + i, states + i * state_size, obs + i * width, streams.get(i), worker};
     }
   };
 
-  [[nodiscard]] Lanes open(size_t block) const {
-    return {blocks.first(block), state_.row(block), state_.fields(),
-            obs_.row(block),     obs_.fields(),     streams_.of(block)};
+  [[nodiscard]] Lanes open(size_t block, size_t worker = 0) const {
+    return {blocks.first(block), state_.row(block),  state_.fields(), obs_.row(block),
+            obs_.fields(),       streams_.of(block), worker};
   }
 
-  XSIMD_INLINE void report(size_t block, Lane& lane) {
+  XSIMD_INLINE void add_report(size_t block, Lane& lane) {
     if constexpr (requires(double* numbers) { dynamics_.report(lane, numbers); }) {
       if (traits.reported == 0) return;
       Reports& own = reports[block];

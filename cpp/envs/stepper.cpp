@@ -30,9 +30,17 @@ void Stepper::copy_obs(size_t block, float* obs) const {
               obs + env.blocks.first(block) * width);
 }
 
+void Stepper::report_all(size_t block) {
+  for (size_t lane = 0; env.traits.reports_always && lane < env.blocks.lanes(block); ++lane) {
+    env.report(block, lane);
+  }
+}
+
 void Stepper::reset(float* obs) {
+  env.enter();
   for (size_t block = 0; block < env.blocks.count(); ++block) {
-    env.reset(block);
+    env.reset(block, 0);
+    report_all(block);
     env.observe(block, env.obs_table(obs_));
     copy_obs(block, obs);
     std::fill_n(active_.row(block), env.blocks.lanes(block), 1);
@@ -42,6 +50,7 @@ void Stepper::reset(float* obs) {
 
 void Stepper::observe() {
   for (size_t block = 0; block < env.blocks.count(); ++block) {
+    env.assigned(block);
     env.observe(block, env.obs_table(obs_));
   }
 }
@@ -67,6 +76,7 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
                      .final_obs = {},
                      .rewards = rewards_.data(),
                      .flags = flags_.data()});
+    report_all(block);
     const std::int32_t* flags = flags_.data();
     float* rewards = rewards_.data();
     for (size_t lane = 0; lane < lanes; lane += kLanes) {
@@ -76,7 +86,8 @@ void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& r
       store(rewards + lane, where(has_bits(flag, kSkipped), Vec(0.0F), load(rewards + lane)));
     }
     std::copy_n(rewards, lanes, results.rewards + first);
-    for_each_flagged(flags, lanes, kDone, [=](size_t lane) {
+    for_each_flagged(flags, lanes, kDone, [=, this](size_t lane) {
+      if (!env.traits.reports_always) env.report(block, lane);
       results.terminated[first + lane] = (flags[lane] & kTerminated) != 0;
       results.truncated[first + lane] = (flags[lane] & kTruncated) != 0;
     });

@@ -27,6 +27,7 @@ class Stepper {
   Env& env;
 
  private:
+  void report_all(size_t block);
   void copy_obs(size_t block, float* obs) const;
 
   LaneArray<std::int32_t> active_;

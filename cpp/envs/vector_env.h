@@ -28,7 +28,7 @@ class VectorEnv final : public Env {
     streams_.seed(seed, Purpose::kEnvironment, first_index);
   }
 
-  void reset(size_t block) override {
+  void reset(size_t block, size_t /*worker*/) override {
     for (size_t lane = 0; lane < blocks.lanes(block); lane += kLanes) {
       State state{};
       restart(streams_.of(block), lane, Mask(true), state);

@@ -5,30 +5,45 @@
 namespace pgcore {
 namespace {
 
-enum Input : std::uint8_t { kDense, kIndices, kDenseAndActions, kChoices, kGroup };
+enum Input : std::uint8_t {
+  kDense,
+  kIndices,
+  kDenseAndActions,
+  kChoices,
+  kGroup,
+  kShownDense,
+  kShownIndices
+};
 
-std::vector<Node> inputs_of(const Spaces& spaces, size_t group_width) {
+std::vector<Node> inputs_of(const Spaces& spaces, size_t group_width, const Shown& shown) {
   spaces.validate();
   require(group_width == 0 ? spaces.dense == 0 : spaces.dense % group_width == 0,
           "scoring each action needs dense observations of shape (actions, features)");
+  for (const size_t feature : shown.dense) require(feature < spaces.dense, "no such feature");
+  std::vector<size_t> shown_tables;
+  shown_tables.reserve(shown.tables.size());
+  for (const size_t table : shown.tables) shown_tables.push_back(spaces.tables.at(table));
   return {{"dense", spaces.dense},
           {"indices", spaces.tables.size(), spaces.tables},
           {"dense_and_actions", spaces.continuous() > 0 ? spaces.dense + spaces.continuous() : 0},
           {"choices", spaces.categories.size(), spaces.categories},
-          {"group", group_width < spaces.dense || spaces.logits() == 1 ? group_width : 0}};
+          {"group", group_width < spaces.dense || spaces.logits() == 1 ? group_width : 0},
+          {"shown_dense", shown.dense.size()},
+          {"shown_indices", shown_tables.size(), shown_tables}};
 }
 
 }  // namespace
 
 Model::Model(Context& runs_in, Spaces description, const std::vector<LayerSpec>& layers,
-             size_t group_width)
+             size_t group_width, Shown shown)
     : context(runs_in),
       spaces(std::move(description)),
-      graph(inputs_of(spaces, group_width), layers),
+      graph(inputs_of(spaces, group_width, shown), layers),
       acting(pass(true)),
       distribution(spaces, constant_log_std().size() > 0),
       normalizer(group_width),
       parameters(graph.size()),
+      shown_(std::move(shown)),
       log_std_(constant_log_std()),
       tiles_(context.pool.threads()) {
   require(range_of("policy").begin == 0, "the policy's layers come first");
@@ -119,6 +134,14 @@ ModelTile& Model::load(const Pass& pass, size_t worker, const Inputs& inputs,
   if (!spaces.tables.empty()) {
     gather(obs.table.from(0, spaces.dense), spaces.tables.size(), samples, rows(kIndices));
   }
+  const auto pick = [&](const std::vector<size_t>& chosen, Input from, Input to) {
+    for (size_t i = 0; i < chosen.size() && pass.acts; ++i) {
+      std::copy_n(rows(from) + chosen[i] * kTile, round_up(samples.count, kLanes),
+                  rows(to) + i * kTile);
+    }
+  };
+  pick(shown_.dense, dense, kShownDense);
+  pick(shown_.tables, kIndices, kShownIndices);
   if (pass.route.reads(kChoices)) {
     require(inputs.actions.data != nullptr, "q needs actions");
     gather(inputs.actions, spaces.categories.size(), samples, rows(kChoices));

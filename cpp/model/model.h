@@ -21,6 +21,12 @@ struct Inputs {
   ConstTable actions = {};
 };
 
+// The dense features and the tables that the policy sees, where the critics see more.
+struct Shown {
+  std::vector<size_t> dense;
+  std::vector<size_t> tables;
+};
+
 // The layers behind the action distribution, behind one critic's output, or behind both.
 struct Pass {
   Route route;
@@ -32,11 +38,12 @@ struct Pass {
 // The graph's inputs are "dense", "indices", "dense_and_actions" (continuous ones) and "choices"
 // (discrete ones), and "group" is free for a layer to fill. Its outputs are "logits", "mean" and
 // "log_std" in the network "policy", "value" in "critic", and "q" in "q_critic".
+// "shown_dense" and "shown_indices" are those of the first two that a Shown lists.
 class Model {
  public:
   // Dense features come in groups of `group_width`, which are all scaled alike.
   Model(Context& runs_in, Spaces description, const std::vector<LayerSpec>& layers,
-        size_t group_width);
+        size_t group_width, Shown shown = {});
 
   [[nodiscard]] Pass pass(bool acts, const std::string& value = {}) const;
   [[nodiscard]] Range range_of(const std::string& network) const;
@@ -72,6 +79,7 @@ class Model {
   ModelTile& scratch(size_t worker);
   void load_actions(ConstTable actions, Samples samples, float* rows) const;
 
+  Shown shown_;
   Range log_std_;
   std::vector<std::unique_ptr<ModelTile>> tiles_;  // each made by its worker, when first needed
 };

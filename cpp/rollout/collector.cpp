@@ -86,7 +86,7 @@ void Collector::run(Model& model, const Plan& plan, Population population) {
   for (bool first = true;; first = false) {
     model.context.pool.run(
         blocks, env.traits.thread_safe ? cost : 0, [&](size_t block, size_t worker) {
-          if (first) begin(plan, block, restart);
+          if (first) begin(plan, block, restart, worker);
           Progress& progress = progress_[block];
           const float* weights = population.first + block * population.stride;
           while (progress.live > 0) {
@@ -117,13 +117,13 @@ bool Collector::restarts(const Plan& plan) const {
   return under_way;
 }
 
-void Collector::begin(const Plan& plan, size_t block, bool restart) {
+void Collector::begin(const Plan& plan, size_t block, bool restart, size_t worker) {
   const size_t lanes = env.blocks.lanes(block);
   const size_t envs = plan.per_block ? lanes : env.blocks.num_envs;
   const size_t first = plan.per_block ? 0 : env.blocks.first(block);
   std::int32_t* age = age_.row(block);
   if (restart) {
-    env.reset(block);
+    env.reset(block, worker);
     std::fill_n(age, lanes, 0);
     std::fill_n(total_.row(block), lanes, 0.0);
   }
@@ -182,7 +182,8 @@ void Collector::advance(Model& model, const float* weights, const Plan& plan, si
                    .obs = written_.obs.table().from(slot + env.blocks.lanes(block)),
                    .final_obs = final_obs(block),
                    .rewards = written_.rewards.data() + slot,
-                   .flags = written_.endings() + slot});
+                   .flags = written_.endings() + slot,
+                   .worker = worker});
   account(plan, block, slot);
   ++progress.row;
   if (++progress.elapsed == plan.steps) progress.live = 0;

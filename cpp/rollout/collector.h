@@ -87,7 +87,7 @@ class Collector {
   };
 
   void run(Model& model, const Plan& plan, Population population);
-  void begin(const Plan& plan, size_t block, bool restart);
+  void begin(const Plan& plan, size_t block, bool restart, size_t worker);
   void advance(Model& model, const float* weights, const Plan& plan, size_t block, size_t worker);
   void draw_noise(const Model& model, const Plan& plan, size_t block);
   void choose(Model& model, const float* weights, const Plan& plan, size_t block, Samples lanes,

@@ -11,6 +11,20 @@ BUILT_IN = (
     *("FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
     *("Bandit-v0", "ContextualBandit-v0"),
 )
+# id: (module, time limit). These run in the core if MuJoCo is installed.
+MUJOCO = {
+    "Ant-v5": ("ant", 1000),
+    "HalfCheetah-v5": ("half_cheetah", 1000),
+    "Hopper-v5": ("hopper", 1000),
+    "Humanoid-v5": ("humanoid", 1000),
+    "HumanoidStandup-v5": ("humanoidstandup", 1000),
+    "InvertedDoublePendulum-v5": ("inverted_double_pendulum", 1000),
+    "InvertedPendulum-v5": ("inverted_pendulum", 1000),
+    "Pusher-v5": ("pusher", 100),
+    "Reacher-v5": ("reacher", 50),
+    "Swimmer-v5": ("swimmer", 1000),
+    "Walker2d-v5": ("walker2d", 1000),
+}
 
 # id: (class under gymnasium.envs, time limit, arguments), as Gymnasium registers them.
 _STOCK: dict[str, tuple[str, int | None, dict[str, Any]]] = {
@@ -29,8 +43,10 @@ _STOCK: dict[str, tuple[str, int | None, dict[str, Any]]] = {
     "CliffWalking-v1": ("toy_text.cliffwalking:CliffWalkingEnv", None, {}),
     "Taxi-v4": ("toy_text.taxi:TaxiEnv", 200, {}),
     "LunarLander-v3": ("box2d.lunar_lander:LunarLander", 1000, {}),
-    "InvertedPendulum-v5": ("mujoco.inverted_pendulum_v5:InvertedPendulumEnv", 1000, {}),
-    "Hopper-v5": ("mujoco.hopper_v5:HopperEnv", 1000, {}),
+    **{
+        env_id: (f"mujoco.{module}_v5:{env_id.removesuffix('-v5')}Env", limit, {})
+        for env_id, (module, limit) in MUJOCO.items()
+    },
 }
 
 

@@ -1,7 +1,8 @@
 """Gymnasium's spaces, as the rows of float32 that the core works on."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -242,8 +243,23 @@ class Codec:
     def __reduce__(self) -> tuple[Any, ...]:
         return Codec, (self.obs.space, self.actions.space)
 
-    def rows(self, obs: Any, mask: Any = None) -> tuple[Rows, Shape]:
-        rows, batch = self.obs.encode(obs)
+    def without(self, keys: Sequence[str]) -> "Codec":
+        """The same, less some keys of a Dict observation."""
+        space = self.obs.space
+        if not isinstance(space, spaces.Dict):
+            raise ValueError(f"critic_only needs Dict observations, not {space}")
+        for key in keys:
+            if key not in space.spaces:
+                raise ValueError(f"critic_only has {key!r}, but the keys are {list(space.spaces)}")
+        if any(leaf.path[0] in keys for leaf in self.mask_leaves):
+            raise ValueError("critic_only cannot have the action mask, which the policy needs")
+        if not any(leaf.path[0] not in keys and 0 not in leaf.shape for leaf in self.obs.leaves):
+            raise ValueError("critic_only leaves the policy nothing to see")
+        kept = OrderedDict((key, part) for key, part in space.items() if key not in keys)
+        return Codec(spaces.Dict(kept), self.actions.space)
+
+    def rows(self, obs: Any, mask: Any = None, encode: Any = None) -> tuple[Rows, Shape]:
+        rows, batch = (encode or self.obs.encode)(obs)
         if mask is not None:
             rows = np.concatenate([rows, self.actions.encode_mask(mask, batch)], axis=1)
         return rows, batch

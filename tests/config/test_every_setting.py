@@ -13,6 +13,7 @@ from pgcore.training.trainer import LIVE_SETTINGS
 # Far from the bases' values, so that a limit such as `clip` comes into play.
 OTHER_VALUES = {
     "async_envs": True,
+    "critic_only": ("hidden",),
     "steps": 10,
     "hidden": (2, 2),
     "critic_hidden": (2, 2),

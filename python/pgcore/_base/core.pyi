@@ -71,7 +71,14 @@ class LayerSpec:
 class Model(_Stateful):
     draws: int
     def __init__(
-        self, context: Context, *, spaces: Spaces, layers: Sequence[LayerSpec], group_width: int
+        self,
+        context: Context,
+        *,
+        spaces: Spaces,
+        layers: Sequence[LayerSpec],
+        group_width: int,
+        shown_dense: Sequence[int],
+        shown_tables: Sequence[int],
     ) -> None: ...
     def get_parameters(self, network: str, /) -> _Floats: ...
     def set_parameters(self, network: str, values: ArrayLike, /) -> None: ...
@@ -115,20 +122,76 @@ def contextual_bandit_env(
     weights: Sequence[float],
     reward_std: float,
 ) -> Env: ...
-def compiled_env(
-    *,
-    num_envs: int,
-    block_size: int,
-    name: str,
-    spaces: Spaces,
-    state_size: int,
-    reset: int,
-    step: int,
-    params: _Doubles,
-    masked: bool,
-    info: int,
-    reported: int,
-    cost: int,
+
+class UserEnv:
+    def __init__(
+        self,
+        *,
+        num_envs: int,
+        block_size: int,
+        name: str,
+        spaces: Spaces,
+        masked: bool,
+        reported: int,
+        reports_always: bool,
+        cost: int,
+    ) -> None: ...
+
+class Compiled:
+    def __init__(
+        self, *, name: str, state_size: int, reset: int, step: int, info: int, params: _Doubles
+    ) -> None: ...
+
+def compiled_env(env: UserEnv, functions: Compiled, /) -> Env: ...
+
+class MujocoPart:
+    def __init__(self, name: str, offset: int, size: int, /) -> None: ...
+
+class MujocoWorld:
+    def __init__(
+        self,
+        *,
+        model: int,
+        model_bytes: int,
+        first_row: Sequence[float],
+        physics: MujocoPart,
+        positions: MujocoPart,
+        velocities: MujocoPart,
+        watch: MujocoPart,
+        own: MujocoPart,
+        model_fields: Sequence[MujocoPart],
+        outputs: Sequence[MujocoPart],
+        offsets: Sequence[int],
+        afterwards: Sequence[str],
+        warnings: Sequence[str],
+        warning_ints: int,
+        timestep: float,
+        no_stage: int,
+        all_stages: int,
+    ) -> None: ...
+
+class MujocoTask: ...
+
+class StockTask(MujocoTask):
+    places: list[str]
+    terms: list[str]
+    def __init__(
+        self,
+        id: str,
+        *,
+        field: Callable[[str], tuple[int, int]],
+        numbers: Callable[[str], Sequence[float]],
+        body: Callable[[str], int],
+    ) -> None: ...
+
+def compiled_task(functions: Compiled, /) -> MujocoTask: ...
+def mujoco_env(
+    env: UserEnv,
+    symbols: Callable[[str], int],
+    world: MujocoWorld,
+    task: MujocoTask,
+    owner: object,
+    /,
 ) -> Env: ...
 def python_env(
     *,

@@ -25,6 +25,7 @@ class PolicyRecord(Record):
     activation: Activation
     score_actions: bool
     state_std: bool
+    critic_only: tuple[Name, ...] = ()
     masked: bool
     seed: Seed
     draws: Counter

@@ -13,7 +13,7 @@ from pgcore._base.files import PathLike
 from pgcore.checkpoint.archive import Archive, CheckpointError, blaming
 from pgcore.checkpoint.header import TrainerRecord
 from pgcore.config import FUNCTIONS, Config
-from pgcore.env_ids import BUILT_IN, is_stock, names_code
+from pgcore.env_ids import BUILT_IN, MUJOCO, is_stock, names_code
 from pgcore.presets import config_class
 
 ARRAY_SETTINGS = ("init_probs", "init_mean", "init_weights", "action_scale")
@@ -85,7 +85,7 @@ def _safe_id(record: TrainerRecord, config: Config) -> str | None:
     if record.env.stock not in (None, is_stock(env_id)):
         return None  # the id means another environment here than it did there
     if record.env.native:
-        return env_id if env_id in BUILT_IN else None
+        return env_id if env_id in BUILT_IN or env_id in MUJOCO else None
     known = env_id in gymnasium.registry
     return env_id if known and getattr(config, "num_envs", 1) <= MAX_PYTHON_ENVS else None
 

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from pgcore._base.checks import did_you_mean
 from pgcore.cli.errors import UsageError
 from pgcore.cli.flags import Parser
+from pgcore.env_ids import MUJOCO
 from pgcore.envs import NATIVE_ENVS, resolve
 from pgcore.presets import preset_files, presets_for
 
@@ -31,10 +32,12 @@ def main(argv: list[str]) -> None:
 
 def _list() -> None:
     rows = [("environment", "runs in", "observations", "actions", "time limit", "presets")]
-    for env_id in [*NATIVE_ENVS, *(name for name in preset_files() if name not in NATIVE_ENVS)]:
+    for env_id in dict.fromkeys([*NATIVE_ENVS, *MUJOCO, *preset_files()]):
         tuned = ", ".join(presets_for(env_id)) or "-"
         if env_id not in NATIVE_ENVS:  # making one would need its simulator
-            rows.append((env_id, "Gymnasium", "", "", "", tuned))
+            rows.append(
+                (env_id, "C++ and MuJoCo" if env_id in MUJOCO else "Gymnasium", "", "", "", tuned)
+            )
             continue
         with closing(resolve(env_id)) as source:
             obs, actions = _brief(source.observation_space), _brief(source.action_space)

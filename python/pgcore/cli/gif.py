@@ -116,7 +116,7 @@ def _compiled_film(
             obs, _, terminated, truncated, info = envs.step(action)
             ended = terminated[0] or truncated[0]
 
-    yield _USUAL_FPS, play()
+    yield source.steps_a_second, play()
 
 
 @contextmanager

@@ -80,6 +80,8 @@ def _train(args: argparse.Namespace, comm: Any) -> int:
             if not folder and trainer.ranks.rank == 0:
                 folder = runs.new_folder(env, trainer.config.algo, args.out)
             origin = f"\nwith its preset, which `pgcore envs {env}` shows" if preset else ""
+            if trainer.source.route and (trainer.source.native or trainer.config.async_envs):
+                origin += f"\nit runs {trainer.source.route}"  # the trainer warns of any other
             init = _earlier_init(args.resume) if args.resume else args.init
             with runs.Run(trainer.ranks.first(folder), trainer, env, init) as run:
                 return train_run(run, chosen, signals, args.quiet, origin)

@@ -64,7 +64,7 @@ def is_switch(annotation: Any) -> bool:
 
 
 def _listed(value: Any) -> Any:
-    return (value,) if isinstance(value, Real) else value
+    return (value,) if isinstance(value, Real | str) else value
 
 
 def _function(value: Any) -> Any:
@@ -93,6 +93,8 @@ class Situation(NamedTuple):
     dense: bool
     """Whether observations have any feature that is not discrete."""
     native: bool
+    keyed: bool = False
+    """Whether observations are a Dict."""
     init: bool = False
     loss_reads: frozenset[str] | None = None
     """The arguments that `loss_fn` uses, if that is known."""
@@ -117,6 +119,8 @@ class Config(BaseModel):
     """The hidden layers' nonlinearity."""
     score_actions: bool = False
     """Observations are (actions, features), and one shared network scores each action."""
+    critic_only: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=1024)] = ()
+    """Keys of a Dict observation that a critic sees, and that the policy never sees or needs."""
     state_std: bool = False
     """The deviation of continuous actions is an output of the network, not a constant."""
     init_std: Annotated[float, Field(ge=1e-8, le=1e4)] = 1.0
@@ -253,6 +257,8 @@ class Config(BaseModel):
             yield ["state_std", "init_std", "init_mean", "action_scale"], "the actions are discrete"
         if self.normalize_obs and not situation.dense:
             yield ["normalize_obs"], "the observations are discrete"
+        if not situation.keyed:
+            yield ["critic_only"], "the observations are no Dict"
         if situation.native and self.async_envs:
             yield ["async_envs"], "the environment runs in the core, on threads"
         if not self.hidden and not (self.uses_critic and getattr(self, "critic_hidden", None)):

@@ -240,6 +240,8 @@ class SingleLoss(GradientConfig):
             return "there is no critic"
         if "q_critic" in self._critic_names():
             return "a q critic takes the action, and so needs layers of its own"
+        if self.critic_only:
+            return "with critic_only, the critic has other inputs than the policy"
         if self.score_actions:
             return "with score_actions, the policy's layers see one action's features"
         return None if self.hidden else "there is no hidden layer"

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import gymnasium
 
-from pgcore.env_ids import BUILT_IN, LIBRARY_SUFFIXES, is_stock
+from pgcore.env_ids import BUILT_IN, LIBRARY_SUFFIXES, MUJOCO, is_stock
 from pgcore.envs.builtin.classic import CLASSIC_CONTROL
 from pgcore.envs.builtin.toy import TOY_ENVS
 from pgcore.envs.source import PythonSource, Source
@@ -47,9 +47,18 @@ def resolve(
         if kwargs:
             raise ValueError("env_kwargs are for an id or a factory, not for an environment object")
         return env if isinstance(env, Source) else VectorSource(env)
+    route = None
+    if isinstance(env, str) and env in MUJOCO:
+        from pgcore.envs.mujoco.stock import stock_source
+
+        if isinstance(found := stock_source(env, kwargs, async_envs), Source):
+            return found
+        route = f"in Python, as Gymnasium's own class, because {found}"
     from pgcore.envs.gym.finding import gymnasium_source
 
-    return resolve(gymnasium_source(env, kwargs, async_envs), None, async_envs)
+    source = resolve(gymnasium_source(env, kwargs, async_envs), None, async_envs)
+    source.route = route or source.route
+    return source
 
 
 @contextmanager

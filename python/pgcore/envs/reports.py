@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 SUCCESS_KEY = "is_success"
 SUCCESS_RATE = "success_rate"
 PREFIX = "info/"
+BLEW_UP = "blew_up"
+"""The key under which a native simulation says that it became unstable."""
 MAX_KEYS = 256
 _MAX_KEY_LENGTH = 200
 

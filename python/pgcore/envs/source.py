@@ -31,6 +31,8 @@ class Source(ABC):
     """The limit that a Python environment applies itself, counting steps in its own way."""
     info_keys: tuple[str, ...] = ()
     """The names of the numbers that a native environment reports of each episode."""
+    route: str | None = None
+    """For an id that can run in two ways, which it takes."""
     applies_limit = True
     """Whether pgcore truncates at `time_limit`. If not, that only reports `own_limit`."""
 
@@ -49,7 +51,8 @@ class Source(ABC):
 
     @property
     def situation(self) -> Situation:
-        return Situation(bool(self.codec.actions.low), self.codec.obs.dense > 0, self.native)
+        codec, keyed = self.codec, isinstance(self.observation_space, spaces.Dict)
+        return Situation(bool(codec.actions.low), codec.obs.dense > 0, self.native, keyed)
 
     @property
     def original(self) -> "Source":

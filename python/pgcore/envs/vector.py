@@ -55,7 +55,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         self.collector.set_state({"must_restart": np.ones(1)})
         rows = self._stepper.reset()
         self._needs_reset = self._state_assigned = self._obs_stale = False
-        return self._observe(rows)
+        obs, info = self._observe(rows)
+        return obs, info | self._reports() if self.source.info_keys else info
 
     def step(
         self, actions: Any
@@ -72,11 +73,19 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
 
     def _reports(self) -> dict[str, Any]:
         """In Gymnasium's form, where `_key` says which environments gave `key`."""
-        ended, rows = self.native.reports()
-        info: dict[str, Any] = {}
-        for key, numbers in zip(self.source.info_keys if len(ended) else (), rows.T, strict=False):
-            info[key], info[f"_{key}"] = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
-            info[key][ended], info[f"_{key}"][ended] = numbers, ~np.isnan(numbers)
+        envs, rows = self.native.reports()
+        if not len(envs):
+            return {}
+        table = np.full((len(self.source.info_keys), self.num_envs), np.nan)
+        table[:, envs] = rows.T
+        given = ~np.isnan(table)
+        table[~given] = 0
+        info = {}
+        for key, numbers, mask, some in zip(
+            self.source.info_keys, table, given, given.any(1), strict=True
+        ):
+            if some:
+                info[key], info[f"_{key}"] = numbers, mask
         return info
 
     def _observe(self, rows: Rows) -> tuple[Any, dict[str, Any]]:
@@ -131,7 +140,7 @@ class VectorSource(Source):
         self._inner = inner = envs.source
         super().__init__(inner.name, inner.observation_space, inner.action_space, envs.time_limit)
         self.fixed_num_envs = envs.num_envs
-        self.info_keys = inner.info_keys
+        self.info_keys, self.route = inner.info_keys, inner.route
 
     @property
     def original(self) -> Source:

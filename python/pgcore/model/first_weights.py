@@ -20,7 +20,7 @@ def random_weights(spec: ModelSpec, network: str, seed: int) -> Floats:
     stream, head_gain = _STREAMS_AND_GAINS[network]
     rng = np.random.default_rng([seed, stream])
     flat = np.zeros(spec.size(network), np.float32)
-    tables = spec.codec.obs.tables
+    tables = spec.seen_by(network).tables
     for (weights, _), _, reads_observation, is_head in spec.matrices(network, flat):
         if reads_observation and is_head:
             continue
@@ -78,7 +78,7 @@ def first_policy(
 
 def _add_to_outputs(spec: ModelSpec, head: Layer, offset: Any) -> None:
     # A pure table has no bias, but every observation picks one row of its first table.
-    target = head.weights[: spec.codec.obs.tables[0]] if head.bias is None else head.bias
+    target = head.weights[: spec.shown.obs.tables[0]] if head.bias is None else head.bias
     target += offset
 
 

@@ -39,11 +39,15 @@ class Network:
 
     def scale_inputs(self, features: Sequence[int], factor: float) -> None:
         """`features` count within a group of those that share their statistics."""
-        flat, obs = np.array(self.parameters), self.codec.obs
+        flat, obs = np.array(self.parameters), self.spec.seen_by(self._name)
+        width = self.spec.group_width
+        if obs is not self.codec.obs:
+            width, columns = obs.dense, self.spec.shown_columns
+            features = np.flatnonzero(np.isin(columns, features)).tolist()
         for matrix in self.spec.matrices(self._name, flat):
-            if matrix.reads_observation:
+            if matrix.reads_observation and features:
                 rows = matrix.layer.weights[sum(obs.tables) :][: obs.dense]
-                rows.reshape(-1, self.spec.group_width, rows.shape[1])[:, features] *= factor
+                rows.reshape(-1, width, rows.shape[1])[:, features] *= factor
         self.parameters = flat
 
 

@@ -20,11 +20,18 @@ from pgcore.model.export.frozen import FrozenPolicy
 from pgcore.model.first_weights import first_policy
 from pgcore.model.network import Network
 from pgcore.model.saving import saved_spec
-from pgcore.model.spec import ARCHITECTURE, POLICY, Floats, ModelSpec, check_widths
+from pgcore.model.spec import ARCHITECTURE, POLICY, Floats, ModelSpec, check_keys, check_widths
 from pgcore.spaces import Codec, Rows, Shape
 
 
-@fixed("observation_space", "action_space", "score_actions", "state_std", advice="make another")
+@fixed(
+    "observation_space",
+    "action_space",
+    "score_actions",
+    "state_std",
+    "critic_only",
+    advice="make another",
+)
 class Policy(Network):
     """A softmax or diagonal Gaussian policy that acts on raw observations.
 
@@ -43,6 +50,7 @@ class Policy(Network):
         activation: str = "tanh",
         score_actions: bool = False,
         state_std: bool = False,
+        critic_only: Sequence[str] = (),
         init_std: float = 1.0,
         init_probs: Any = None,
         init_mean: Any = None,
@@ -54,7 +62,14 @@ class Policy(Network):
     ) -> None:
         codec = Codec(observation_space, action_space)
         self._set_up(
-            ModelSpec(codec, check_widths(hidden), activation, score_actions, state_std),
+            ModelSpec(
+                codec,
+                check_widths(hidden),
+                activation,
+                score_actions,
+                state_std,
+                check_keys(critic_only),
+            ),
             core.Context(threads=check_threads(threads)),
             check_seed(seed),
             init_std=init_std,
@@ -81,6 +96,7 @@ class Policy(Network):
         self.action_space = spec.codec.actions.space
         self.score_actions = bool(spec.score_actions)
         self.state_std = bool(spec.state_std)
+        self.critic_only = spec.critic_only
         self.masked = bool(spec.codec.mask_leaves)
         self._seed = seed
         self.parameters = parameters
@@ -110,8 +126,26 @@ class Policy(Network):
         if self._masked and not has_masks:
             raise ValueError(f"the policy was trained with action masks, and {env_name} has none")
 
+    def fitted_to(self, env: Codec) -> "Policy":
+        """The policy itself, or a copy for an environment that lacks the critic's keys."""
+        keys = getattr(env.obs.space, "spaces", ())
+        policy = self
+        if self.critic_only and not any(key in keys for key in self.critic_only):
+            frozen = self.frozen().without_critic_keys()
+            policy, state = Policy.of(frozen.spec, self.context, self._seed), dict(frozen.arrays)
+            policy.parameters, policy.masked = state.pop("parameters"), self.masked
+            policy.native.set_state(state)
+        policy.codec.require_same(env)
+        return policy
+
+    def _encode_shown(self, obs: Any) -> tuple[Rows, Shape]:
+        shown, batch = self.spec.shown.obs.encode(obs)
+        rows = np.zeros((len(shown), self.codec.obs.width), np.float32)
+        rows[:, self.spec.shown_columns] = shown
+        return rows, batch
+
     def _rows(self, obs: Any, mask: Any) -> tuple[Rows, Shape]:
-        rows, batch = self.codec.rows(obs, mask)
+        rows, batch = self.codec.rows(obs, mask, self._encode_shown if self.critic_only else None)
         if not self._masked or mask is not None:
             return rows, batch
         if not self.codec.mask_leaves:
@@ -167,7 +201,7 @@ class Policy(Network):
 
     def export(self, path: PathLike, *, name: str | None = None) -> None:
         """Writes the deterministic policy as ONNX (.onnx), or as a C function `name` (.h)."""
-        export_policy(self.frozen(), path, name)
+        export_policy(self.frozen().without_critic_keys(), path, name)
 
     def archive(self) -> Archive:
         arrays = prefixed(POLICY, self.frozen().arrays)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,14 +11,17 @@ from numpy.typing import NDArray
 
 from pgcore._base import core
 from pgcore._base.checks import switch, whole_number
-from pgcore.spaces import Codec
+from pgcore.spaces import Codec, ObservationCodec
 
 Floats = NDArray[np.float32]
 
-ARCHITECTURE = ("hidden", "activation", "score_actions", "state_std")
+ARCHITECTURE = ("hidden", "activation", "score_actions", "state_std", "critic_only")
 """The settings that give a policy its shape."""
 POLICY, CRITIC, Q_CRITIC = "policy", "critic", "q_critic"
-_OBSERVATION = ("dense", "indices", "dense_and_actions", "group")  # see cpp/model/model.h
+# The inputs of cpp/model/model.h that hold features, each with that of the indices beside it.
+_INDICES = dict.fromkeys(("dense", "dense_and_actions", "group"), "indices")
+_INDICES["shown_dense"] = "shown_indices"
+_OBSERVATION = {*_INDICES, *_INDICES.values()}
 
 
 class LayerSpec(NamedTuple):
@@ -63,6 +67,7 @@ class ModelSpec:
     activation: str
     score_actions: bool
     state_std: bool
+    critic_only: tuple[str, ...] = ()
     critics: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The hidden widths of each critic."""
     shared_trunk: bool = False
@@ -83,8 +88,26 @@ class ModelSpec:
             )
         if switch("state_std", self.state_std) and actions.categories:
             raise ValueError("state_std is for continuous actions")
-        if self.shared_trunk and (self.score_actions or not self.hidden):
-            raise ValueError("shared_trunk needs hidden layers, and no score_actions")
+        if self.shared_trunk and (self.score_actions or self.critic_only or not self.hidden):
+            raise ValueError(
+                "shared_trunk needs hidden layers, and no score_actions or critic_only"
+            )
+
+    @cached_property
+    def shown(self) -> Codec:
+        """The spaces as the policy sees them."""
+        return self.codec.without(self.critic_only) if self.critic_only else self.codec
+
+    @cached_property
+    def shown_columns(self) -> NDArray[np.intp]:
+        """Where the numbers of such an observation are in a whole one."""
+        leaves = [
+            leaf for leaf in self.codec.obs.leaves if not set(leaf.path[:1]) & {*self.critic_only}
+        ]
+        return np.array(np.r_[(*(leaf.columns for leaf in leaves),)], np.intp)
+
+    def seen_by(self, network: str) -> ObservationCodec:
+        return (self.shown if network == POLICY else self.codec).obs
 
     @property
     def group_width(self) -> int:
@@ -94,8 +117,9 @@ class ModelSpec:
     def _affine(
         self, source: str, inputs: int, target: str, width: int, activation: str = "identity"
     ) -> Iterator[LayerSpec]:
-        if source in _OBSERVATION and (tables := self.codec.obs.tables):
-            yield LayerSpec("lookup", ("indices",), target, width, sum(tables))
+        seen = self.shown if source == "shown_dense" else self.codec
+        if source in _INDICES and (tables := seen.obs.tables):
+            yield LayerSpec("lookup", (_INDICES[source],), target, width, sum(tables))
         # A bias would add nothing to a pure table, or to scores that go through one softmax.
         bias = inputs > 0 and target != "score"
         if inputs or activation != "identity":
@@ -111,17 +135,18 @@ class ModelSpec:
             yield from self._affine(source, inputs, target, width)
 
     def _policy(self) -> Iterator[LayerSpec]:
-        dense, logits, width = self.codec.obs.dense, self.codec.actions.logits, self._continuous
+        dense, logits, width = self.shown.obs.dense, self.codec.actions.logits, self._continuous
+        source = "shown_dense" if self.critic_only else "dense"
         if self.score_actions:
             scorer = self._mlp(POLICY, "group", self.group_width, self.hidden, {"score": 1})
             yield LayerSpec("per-action", ("dense",), "logits", logits, inner=tuple(scorer))
         elif logits:
-            yield from self._mlp(POLICY, "dense", dense, self.hidden, {"logits": logits})
+            yield from self._mlp(POLICY, source, dense, self.hidden, {"logits": logits})
         elif self.state_std:
             heads = {"mean": width, "log_std": width}
-            yield from self._mlp(POLICY, "dense", dense, self.hidden, heads)
+            yield from self._mlp(POLICY, source, dense, self.hidden, heads)
         else:
-            yield from self._mlp(POLICY, "dense", dense, self.hidden, {"mean": width})
+            yield from self._mlp(POLICY, source, dense, self.hidden, {"mean": width})
             yield LayerSpec("constant", (), "log_std", width, rows=1)
 
     def _critic(self) -> Iterator[LayerSpec]:
@@ -174,11 +199,14 @@ class ModelSpec:
     def build(self, context: core.Context) -> core.Model:
         """The core's model, with every weight zero."""
         networks = [POLICY, *(name for name in (CRITIC, Q_CRITIC) if name in self.critics)]
+        dense, shown = self.codec.obs.dense, self.shown_columns.tolist() if self.critic_only else []
         return core.Model(
             context,
             spaces=self.codec.native,
             layers=[layer.native(name) for name in networks for layer in self.layers(name)],
             group_width=self.group_width,
+            shown_dense=[column for column in shown if column < dense],
+            shown_tables=[column - dense for column in shown if column >= dense],
         )
 
 
@@ -187,3 +215,10 @@ def check_widths(hidden: Sequence[int]) -> tuple[int, ...]:
         raise TypeError(f"hidden must be a sequence of widths, such as (64, 64), not {hidden!r}")
     whole_number("the number of hidden layers", len(hidden), 0, 1024)
     return tuple(whole_number("a hidden width", width, 1, 65536) for width in hidden)
+
+
+def check_keys(keys: Sequence[str]) -> tuple[str, ...]:
+    listed = (keys,) if isinstance(keys, str) else keys
+    if not (isinstance(listed, Sequence) and all(isinstance(key, str) for key in listed)):
+        raise TypeError(f"critic_only must be a sequence of keys, not {keys!r}")
+    return tuple(listed)

@@ -1,5 +1,6 @@
 """The core's collector, with what episodes report and with populations."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgcore._base import core
-from pgcore.envs.reports import Columns, Reports, joined
+from pgcore.envs.reports import BLEW_UP, PREFIX, Columns, Reports, joined
 from pgcore.envs.source import Source
 from pgcore.model.spec import Floats
 
@@ -46,6 +47,7 @@ class Collector(core.Collector):
         self.name = name
         self.may_report = bool(info_keys)
         self._info_keys = info_keys
+        self._must_warn = True
         self._played: list[Reports] = []
 
     @classmethod
@@ -57,7 +59,17 @@ class Collector(core.Collector):
 
     def reports(self) -> Columns:
         """What the episodes of the last `collect` or `score` reported, by environment."""
-        return joined(self._played or [self.last_reports()]) if self.may_report else {}
+        columns = joined(self._played or [self.last_reports()]) if self.may_report else {}
+        blown = columns.get(PREFIX + BLEW_UP) if BLEW_UP in self._info_keys else None
+        if self._must_warn and blown is not None and blown.any():
+            self._must_warn = False
+            warnings.warn(
+                f"a simulation of {self.name} blew up, and its episode was cut short; "
+                f"{PREFIX}{BLEW_UP} is the share of such episodes. A shorter timestep, more "
+                "damping or weaker forces should help",
+                stacklevel=1,
+            )
+        return columns
 
     def last_reports(self) -> Reports:
         return Reports.of_rows(self._info_keys, *self.env.reports())
@@ -86,7 +98,7 @@ class Collector(core.Collector):
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         raise TypeError(
             f"call_envs is for Python environments, and {self.name} runs in the core; a compiled "
-            "one is changed through its `params`"
+            "one is changed through its `params`, and a MuJoCo id is Python's with async_envs=True"
         )
 
     def close(self) -> None:

@@ -122,7 +122,7 @@ def evaluate(
     with borrowed(env, env_kwargs, async_envs) as source:
         if async_envs and source.native:
             raise ValueError(f"async_envs would have no effect: {source.name} runs in the core")
-        policy.codec.require_same(source.codec)
+        policy = policy.fitted_to(source.codec)
         count = source.count(
             num_envs, min(episodes, _NATIVE_ENVS if source.native else _PYTHON_ENVS)
         )

@@ -74,7 +74,7 @@ def _open(
     count = source.count(num_envs, default)
     if isinstance(env, NativeVectorEnv):
         return source, env.collector
-    collector = open_collector(source, count, policy)
+    collector = open_collector(source, count, policy.fitted_to(source.codec))
     collector.seed(check_seed(getattr(env, "first_seed", None)), 0)
     return source, collector
 
@@ -107,7 +107,7 @@ def rollout(
     kept["_pgcore_rollout"] = source, collector
     try:
         count = source.count(num_envs, default_envs)
-        policy.codec.require_same(source.codec)
+        policy = policy.fitted_to(source.codec)
         policy.require_masks_from(source.name, collector.masked)
         if seed is not None:
             collector.seed(check_seed(seed), 0)

@@ -122,6 +122,8 @@ class Trainer:
             # Handed on to another run, these settings apply where they can.
             self._config = config.suggesting(config.model_fields_set)
             self._require_same_on_ranks()
+            if self.source.route and not (self.source.native or config.async_envs):
+                warnings.warn(f"{self.source.name} runs {self.source.route}", stacklevel=2)
             if start:
                 start.spec.codec.require_same(self.source.codec)
             self.method = self._make_method(self._make_setup(self.ranks.threads(threads)), own_loss)

@@ -16,6 +16,7 @@ from pgcore._base.code import globals_read, in_library, names_in
 from pgcore.analysis.comparison.preview import sample
 from pgcore.analysis.comparison.study import Case
 from pgcore.config import FUNCTIONS
+from pgcore.env_ids import MUJOCO
 from pgcore.envs import is_built_in
 from pgcore.envs.builtin.tabular import TabularMDP
 from pgcore.envs.source import Source
@@ -113,7 +114,9 @@ def digest(case: Case) -> str:
 
 
 def _probe(case: Case) -> list[float]:
-    with sample(case.env, case.config.env_kwargs) as source:
+    # Gymnasium's class, whose steps are the same whichever route the runs take.
+    in_python = isinstance(case.env, str) and case.env in MUJOCO
+    with sample(case.env, case.config.env_kwargs, in_python) as source:
         policy = Policy(source.observation_space, source.action_space, hidden=(), seed=0, threads=1)
         collector = core.Collector(source.open(source.count(None, 1)))
         collector.seed(0, 0)

@@ -18,7 +18,9 @@ def is_stateful(env: Any) -> bool:
 
 
 @contextmanager
-def sample(env: Any, env_kwargs: Mapping[str, Any]) -> Iterator[Source]:
+def sample(
+    env: Any, env_kwargs: Mapping[str, Any], async_envs: bool | None = False
+) -> Iterator[Source]:
     """The environment as a run gets it, to look at without changing the user's objects."""
     own = env
     try:
@@ -26,7 +28,7 @@ def sample(env: Any, env_kwargs: Mapping[str, Any]) -> Iterator[Source]:
     except Exception:
         if is_stateful(env):
             raise
-    source = resolve(env, env_kwargs)
+    source = resolve(env, env_kwargs, async_envs)
     try:
         yield source
     finally:

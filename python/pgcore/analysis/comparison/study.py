@@ -53,11 +53,11 @@ class _Environment:
         self.preset_id = env if preset and isinstance(env, str) else None
         self._tasks: dict[Any, Task] = {}
 
-    def task(self, env_kwargs: Mapping[str, Any]) -> Task:
-        key = tuple((name, id(value)) for name, value in env_kwargs.items())
+    def task(self, config: Config) -> Task:
+        key = config.async_envs, *((name, id(value)) for name, value in config.env_kwargs.items())
         if key not in self._tasks:
             try:
-                with sample(self.env, env_kwargs) as source:
+                with sample(self.env, config.env_kwargs, config.async_envs) as source:
                     self._tasks[key] = Task.of(source)
             except (Exception, SystemExit):  # the runs will report it
                 self._tasks[key] = Task()
@@ -125,7 +125,7 @@ class _Variant:
             elif env.rules_out(name, value):
                 passed[name] = f"{env.name} is an object; pass a function that makes it"
         config = self._build(env.preset_id, point, passed)
-        task = env.task(config.env_kwargs)
+        task = env.task(config)
         if task.situation is None:
             return _Fitted(config.suggesting(stated), task, passed, set())
         loss_fn = config.function("loss_fn")  # compiled here, so that a mistake costs no training

@@ -2,7 +2,7 @@
 """Wraps the user's functions as the reset and step of pgcore_env.h."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numba
 import numpy as np
@@ -22,7 +22,6 @@ _DOUBLES, _FLOATS = types.CPointer(types.float64), types.CPointer(types.float32)
 _RESET = types.int32(_DOUBLES, _FLOATS, _DOUBLES, RNG)
 _STEP = types.int32(_DOUBLES, _FLOATS, _FLOATS, _DOUBLES, _DOUBLES, RNG)
 _INFO = types.int32(_DOUBLES, _DOUBLES, _DOUBLES, RNG)
-_STATE = types.float64[::1]
 _FLAG = types.Boolean | types.Integer
 
 # Inlining makes the array sizes constants, which removes most bounds checks.
@@ -31,6 +30,28 @@ _inlined = numba.njit(forceinline=True, no_cpython_wrapper=True)
 
 def _array(dtype: Any, shape: Shape, readonly: bool = False) -> Any:
     return types.Array(dtype, len(shape), "C", readonly=readonly)
+
+
+class Frame(Protocol):
+    """What the user's functions get for the `state` of pgcore_env.h."""
+
+    name: str
+    cleared: int
+    """The numbers there that a reset begins by zeroing."""
+
+    def reader(self, readonly: bool = False) -> tuple[Any, Any]:
+        """A function from the pointer to their argument, and its type."""
+
+
+class PlainState:
+    name = "state"
+
+    def __init__(self, size: int) -> None:
+        self.cleared = size
+
+    def reader(self, readonly: bool = False) -> tuple[Any, Any]:
+        size = self.cleared
+        return _inlined(lambda state: carray(state, size)), _array(types.float64, (size,), readonly)
 
 
 def _compile(role: str, function: FunctionSnapshot, arguments: tuple[Any, ...]) -> Any:
@@ -100,27 +121,25 @@ def _first_values(codec: ObservationCodec) -> Any:
     return start
 
 
-def _compile_info(functions: dict[str, FunctionSnapshot], size: int, params_shape: Shape) -> Any:
-    arguments = (
-        _array(types.float64, (size,), readonly=True),
-        _array(types.float64, params_shape, True),
-    )
+def _compile_info(functions: dict[str, FunctionSnapshot], frame: Frame, params_shape: Shape) -> Any:
+    read_state, state_type = frame.reader(readonly=True)
+    arguments = state_type, _array(types.float64, params_shape, readonly=True)
 
     def then(earlier: Any, index: int, function: Any) -> Any:
         @_inlined
         def write(state: Any, numbers: Any, params: Any) -> None:
             earlier(state, numbers, params)
-            numbers[index] = function(state, params)
+            numbers[index] = function(read_state(state), params)
 
         return write
 
     write_all = _inlined(lambda state, numbers, params: None)
     for index, (key, function) in enumerate(functions.items()):
         write_all = then(write_all, index, _compile(f"info[{key!r}]", function, arguments))
-        write_all.compile((_STATE, _DOUBLES, _array(types.float64, params_shape)))
+        write_all.compile((_DOUBLES, _DOUBLES, _array(types.float64, params_shape)))
 
     def body(state: Any, numbers: Any, params: Any, rng: Any) -> int:
-        write_all(carray(state, size), numbers, carray(params, params_shape))
+        write_all(state, numbers, carray(params, params_shape))
         return 0
 
     call = guarded(numba.njit(_INFO, no_cpython_wrapper=True, forceinline=True)(body))
@@ -139,7 +158,7 @@ def compile_env(
     user_mask: FunctionSnapshot | None,
     user_info: dict[str, FunctionSnapshot],
     both_spaces: tuple[spaces.Space[Any], spaces.Space[Any]],
-    size: int,
+    frame: Frame,
     params_shape: Shape,
 ) -> Code:
     codec = Codec(*both_spaces)
@@ -148,16 +167,17 @@ def compile_env(
     shifted = bool(start.any())
     mask_columns = np.r_[(*(leaf.columns for leaf in codec.mask_leaves), [])].astype(np.int64)
     keyed_mask = len(mask_columns) > 0
+    (read_state, state_type), size = frame.reader(), frame.cleared
     read_obs, obs_type = _obs_reader(codec.obs)
     read_action, action_type = _action_reader(codec.actions)
     params_type = _array(types.float64, params_shape, readonly=True)
     common = (obs_type, params_type, RNG)
-    reset = _compile("reset", user_reset, (_STATE, *common))
-    step = _compile("step", user_step, (_STATE, action_type, *common))
+    reset = _compile("reset", user_reset, (state_type, *common))
+    step = _compile("step", user_step, (state_type, action_type, *common))
     may_truncate = len(step.nopython_signatures[-1].return_type) == 3
     mask = None
     if user_mask is not None:
-        mask = _compile("action_mask", user_mask, (_STATE, types.float32[::1], params_type))
+        mask = _compile("action_mask", user_mask, (state_type, types.float32[::1], params_type))
 
     @_inlined
     def finish_row(state: Any, row: Any, params: Any) -> None:
@@ -171,14 +191,14 @@ def compile_env(
             for i in range(logits):
                 row[width + i] = 1
             flags = carray(row, width + logits)[width:]
-            mask(carray(state, size), flags, carray(params, params_shape))
+            mask(read_state(state), flags, carray(params, params_shape))
 
     def reset_body(state: Any, row: Any, params: Any, rng: Any) -> int:
         for i in range(size):
             state[i] = 0
         for i in range(width):
             row[i] = 0
-        reset(carray(state, size), read_obs(row), carray(params, params_shape), rng)
+        reset(read_state(state), read_obs(row), carray(params, params_shape), rng)
         finish_row(state, row, params)
         return 0
 
@@ -187,7 +207,7 @@ def compile_env(
             for i in range(width):
                 row[i] += start[i]
         obs, taken = read_obs(row), read_action(action)
-        result = step(carray(state, size), taken, obs, carray(params, params_shape), rng)
+        result = step(read_state(state), taken, obs, carray(params, params_shape), rng)
         finish_row(state, row, params)
         reward[0] = result[0]
         truncated = may_truncate and result[-1]
@@ -206,8 +226,10 @@ def compile_env(
     def c_step(state: Any, action: Any, row: Any, reward: Any, params: Any, rng: Any) -> Any:
         return call_step((state, action, row, reward, params, rng))
 
-    c_info = _compile_info(user_info, size, params_shape) if user_info else None
+    c_info = _compile_info(user_info, frame, params_shape) if user_info else None
     functions = user_reset, user_step, user_mask, user_info
-    again = partial(compile_env, *functions, both_spaces, size, params_shape)
+    again = partial(compile_env, *functions, both_spaces, frame, params_shape)
     addresses = c_reset.address, c_step.address, c_info.address if c_info else 0
-    return Code(*addresses, (c_reset, c_step, c_info), again)
+    code = Code(*addresses, (c_reset, c_step, c_info), again)
+    code.frame = frame
+    return code

@@ -4,7 +4,7 @@ import dis
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymnasium import spaces
 from numpy.typing import ArrayLike
@@ -15,13 +15,17 @@ from pgcore.envs.compiled.source import MAX_SIZE, CompiledEnv, checked_keys, che
 from pgcore.envs.gym.masks import refuse_unfit_key, takes_side_mask
 from pgcore.spaces import MASK_KEY, Codec
 
+if TYPE_CHECKING:
+    from pgcore.envs.compiled.entry_points import Frame
+
 Function = Callable[..., Any]
 
 _ARGUMENTS = {
-    "reset": ("state", "obs", "params", "rng"),
-    "step": ("state", "action", "obs", "params", "rng"),
-    "action_mask": ("state", "mask", "params"),
+    "reset": ("obs", "params", "rng"),
+    "step": ("action", "obs", "params", "rng"),
+    "action_mask": ("mask", "params"),
 }
+"""Those after the first."""
 _OUTPUTS = ("state", "obs", "mask")
 
 
@@ -56,10 +60,10 @@ def require_numba() -> None:
         raise RuntimeError("NUMBA_DISABLE_JIT is set, so Numba cannot compile anything")
 
 
-def _plain(role: str, function: Function) -> Function:
-    plain = plain_function(role, function, _ARGUMENTS[role])
+def _check(role: str, function: Function, first: str) -> None:
+    plain = plain_function(role, function, expected := (first, *_ARGUMENTS[role]))
     assignments = set(_assignments(plain))
-    for name, meaning in zip(plain.__code__.co_varnames, _ARGUMENTS[role], strict=False):
+    for name, meaning in zip(plain.__code__.co_varnames, expected, strict=False):
         if meaning == "params" and (name, True) in assignments:
             raise TypeError(f"{role} changes `{name}` in place, but params are read-only")
         if meaning in _OUTPUTS and (name, False) in assignments:
@@ -67,7 +71,6 @@ def _plain(role: str, function: Function) -> Function:
                 f"{role} has `{name} = ...`, which leaves pgcore's array as it was; write "
                 f"`{name}[:] = ...` or `{name}[i] = ...`, and give any other value its own name"
             )
-    return plain
 
 
 def numba_env(
@@ -95,46 +98,80 @@ def numba_env(
     at its end. `render(state)` is not compiled, and returns an RGB array for `--gif`.
     """
     state_size = whole_number("state_size", state_size, 0, MAX_SIZE)
+    try:
+        inspect.signature(render or id).bind(None)
+    except TypeError:
+        raise TypeError(f"render must be a function of (state), not {render!r}") from None
+    require_numba()
+    from pgcore.envs.compiled.entry_points import PlainState
+
+    env = compile_source(
+        CompiledEnv,
+        PlainState(state_size),
+        reset,
+        step,
+        observation_space=observation_space,
+        action_space=action_space,
+        params=params,
+        max_episode_steps=max_episode_steps,
+        action_mask=action_mask,
+        info=info,
+        name=name or f"{getattr(step, '__module__', None)} (Numba)",
+    )
+    env.render = render
+    return env
+
+
+def compile_source(
+    cls: type[CompiledEnv],
+    frame: "Frame",
+    reset: Function,
+    step: Function,
+    *,
+    observation_space: spaces.Space[Any],
+    action_space: spaces.Space[Any],
+    params: ArrayLike,
+    max_episode_steps: int | None,
+    action_mask: Function | None,
+    info: Mapping[str, Function] | None,
+    name: str,
+    last_keys: tuple[str, ...] = (),
+) -> CompiledEnv:
+    """`last_keys` name the numbers that the core adds to those of `info`."""
+    from pgcore.envs.compiled.entry_points import compile_env
+    from pgcore.envs.compiled.snapshot import Reader
+
     params = checked_params(params)
     if max_episode_steps is not None:
         max_episode_steps = whole_number("max_episode_steps", max_episode_steps)
     codec = Codec(observation_space, action_space)
     if action_mask is None and takes_side_mask(codec):
-        refuse_unfit_key(name or "the environment", codec)
+        refuse_unfit_key(name, codec)
     if action_mask is not None:
         if not codec.actions.categories:
             raise ValueError("only discrete actions can be masked")
         if codec.mask_leaves:
             raise ValueError(f"the observation's {MASK_KEY} key is the mask: leave action_mask out")
-        _plain("action_mask", action_mask)
+        _check("action_mask", action_mask, frame.name)
     if not isinstance(info := {} if info is None else info, Mapping):
-        raise TypeError(f"info must be a dict of functions of (state, params), not {info!r}")
-    for key in checked_keys(info):
-        plain_function(f"info[{key!r}]", info[key], ("state", "params"))
-    try:
-        inspect.signature(render or id).bind(None)
-    except TypeError:
-        raise TypeError(f"render must be a function of (state), not {render!r}") from None
-    _plain("reset", reset)
-    default_name = f"{_plain('step', step).__module__} (Numba)"
-
-    require_numba()
-    from pgcore.envs.compiled.entry_points import compile_env
-    from pgcore.envs.compiled.snapshot import Reader
+        raise TypeError(f"info must be a dict of functions of ({frame.name}, params), not {info!r}")
+    info_keys = checked_keys([*info, *last_keys])
+    for key, function in info.items():
+        plain_function(f"info[{key!r}]", function, (frame.name, "params"))
+    _check("reset", reset, frame.name)
+    _check("step", step, frame.name)
 
     read = Reader().read
     functions = read(reset), read(step), None if action_mask is None else read(action_mask)
     reporters = {key: read(function) for key, function in info.items()}
     both_spaces = observation_space, action_space
-    return CompiledEnv(
-        name or default_name,
-        observation_space,
-        action_space,
+    return cls(
+        name,
+        *both_spaces,
         max_episode_steps,
-        state_size=state_size,
+        state_size=frame.cleared,
         params=params,
         masked=action_mask is not None or bool(codec.mask_leaves),
-        code=compile_env(*functions, reporters, both_spaces, state_size, params.shape),
-        info_keys=tuple(info),
-        render=render,
+        code=compile_env(*functions, reporters, both_spaces, frame, params.shape),
+        info_keys=info_keys,
     )

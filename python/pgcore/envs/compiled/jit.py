@@ -133,7 +133,7 @@ def compile_for(
     except Exception as error:  # Numba raises many kinds besides its own
         hint = ""
         if "setitem(readonly" in str(error):
-            hint = "params, coefs, the action and global arrays are read-only. "
+            hint = "params, coefs, the action, global arrays and MuJoCo's results are read-only. "
         elif "NumPyRandomGenerator" in str(error):
             hint = f"It has a generator of its own; {randomness}. "
         raise TypeError(f"Numba cannot compile {role}. {hint}{error}") from None

@@ -39,17 +39,20 @@ class Keyed(types.Type):  # type: ignore[misc]
         ]
 
 
-@register_model(Keyed)
-class _Pointer(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Keyed) -> None:
+class PointerModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, manager.lookup(_FLOATS).get_value_type())
+
+
+register_model(Keyed)(PointerModel)
 
 
 def retyping(result: Any, offset: int = 0) -> Any:
     """An intrinsic that gives the row's pointer another type, and may move it on."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.gep(args[0], [context.get_constant(types.intp, offset)])
+        moved = builder.gep(args[0], [context.get_constant(types.intp, offset)])
+        return builder.bitcast(moved, context.get_value_type(result))
 
     @intrinsic
     def retype(typing_context: Any, row: Any) -> Any:

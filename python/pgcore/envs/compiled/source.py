@@ -4,7 +4,7 @@ import pickle
 import uuid
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgcore._base import core
 from pgcore._base.checks import numbers
-from pgcore.envs.compiled.timing import step_cycles
+from pgcore.envs.compiled.timing import TimedSource
 from pgcore.envs.reports import MAX_KEYS, metric_name
-from pgcore.envs.source import Source
 from pgcore.spaces import MASK_KEY
 
 MAX_SIZE = 2**24
@@ -27,6 +26,9 @@ class Code:
 
     Addresses mean nothing in another process, which calls `remake`, once, for the same code.
     """
+
+    frame: Any = None
+    """What Numba's functions have as their first argument."""
 
     def __init__(
         self, reset: int, step: int, info: int, owner: object, remake: Callable[[], "Code"]
@@ -86,7 +88,7 @@ def checked_keys(keys: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-class CompiledEnv(Source):
+class CompiledEnv(TimedSource):
     """What `numba_env` and `load_library` return. It goes wherever an environment is asked for."""
 
     def __init__(
@@ -101,11 +103,10 @@ class CompiledEnv(Source):
         params: ArrayLike,
         code: Code,
         info_keys: tuple[str, ...] = (),
-        render: Callable[[Any], Any] | None = None,
     ) -> None:
         super().__init__(name, observation_space, action_space, time_limit)
         self.info_keys = info_keys
-        self.render = render
+        self.render: Callable[[Any], Any] | None = None
         self._state_size = state_size
         self._masked = masked
         self._params = checked_params(params)
@@ -125,37 +126,35 @@ class CompiledEnv(Source):
             raise ValueError(f"params must have shape {self._params.shape}, not {values.shape}")
         self._params[...] = values
 
-    def open(self, num_envs: int, block_size: int = 0) -> core.Env:
-        return self._open(num_envs, block_size, self._cost)
+    @property
+    def code(self) -> Code:
+        return self._anchor.code
 
-    @cached_property
-    def _cost(self) -> int:
-        return step_cycles(partial(self._open, 1, 0, 0), self.codec)
+    @property
+    def steps_a_second(self) -> float:
+        """How fast a GIF shows them."""
+        return 30
 
-    def _open(self, num_envs: int, block_size: int, cost: int) -> core.Env:
-        code = self._anchor.code
-        return core.compiled_env(
-            num_envs=num_envs,
-            block_size=block_size,
+    def _functions(self) -> core.Compiled:
+        return core.Compiled(
             name=self.name,
-            spaces=self.codec.native,
             state_size=self._state_size,
-            reset=code.reset,
-            step=code.step,
+            reset=self.code.reset,
+            step=self.code.step,
+            info=self.code.info,
             params=self._anchor,
-            masked=self._masked,
-            info=code.info,
-            reported=len(self.info_keys),
-            cost=cost,
         )
+
+    def _open(self, env: core.UserEnv) -> core.Env:
+        return core.compiled_env(env, self._functions())
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = partial(
-            CompiledEnv,
+            type(self),
             state_size=self._state_size,
             masked=self._masked,
             params=self._params,
-            code=self._anchor.code,
+            code=self.code,
             info_keys=self.info_keys,
         )
         common = self.name, self.observation_space, self.action_space, self.time_limit

@@ -1,13 +1,16 @@
-"""How slow a compiled step is. That decides how threads share the work, and never a result."""
+"""Native environments whose step may be slow. Its time decides how threads share the work."""
 
 import math
 import time
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
 from pgcore._base import core
+from pgcore.envs.source import Source
 from pgcore.spaces import Codec, Rows
 
 _CYCLES_A_SECOND = 3e9
@@ -26,24 +29,59 @@ def _legal_action(codec: Codec, row: Rows) -> Rows:
     return np.array([[head.argmax() for head in heads]], np.float32)
 
 
-def _mean_seconds(env: core.Env, codec: Codec) -> float:
+def first_steps(env: core.Env, codec: Codec, count: int) -> Iterator[float]:
+    """Plays one environment from a fixed start, and gives the seconds that each step took."""
     core.Collector(env).seed(0, 0)
     stepper = core.Stepper(env)
-    row, seconds, steps = stepper.reset(), 0.0, 0
-    while steps < _STEPS and seconds < _PATIENCE:
+    row = stepper.reset()
+    for _ in range(count):
         action, started = _legal_action(codec, row), time.perf_counter()
         row = stepper.step(action, 0)[0]
-        seconds, steps = seconds + time.perf_counter() - started, steps + 1
-    return seconds / steps
+        yield time.perf_counter() - started
 
 
-def step_cycles(open_one: Callable[[], core.Env], codec: Codec) -> int:
-    """From a few steps of a spare environment: the best of some rounds, in case of noise."""
-    seconds = math.inf
-    with suppress(core.EnvFailure, ValueError, ArithmeticError):  # the run will meet it, if at all
-        env = open_one()
-        for _ in range(_ROUNDS):
-            if (seconds := min(seconds, _mean_seconds(env, codec))) < _CALL_SECONDS:
-                break
-        return min(max(_LEAST_CYCLES, int((seconds - _CALL_SECONDS) * _CYCLES_A_SECOND)), 2**31)
-    return _LEAST_CYCLES
+def _mean_seconds(env: core.Env, codec: Codec) -> float:
+    times = []
+    for seconds in first_steps(env, codec, _STEPS):
+        times.append(seconds)
+        if sum(times) > _PATIENCE:
+            break
+    return sum(times) / len(times)
+
+
+class TimedSource(Source):
+    _masked = _reports_always = False
+
+    @abstractmethod
+    def _open(self, env: core.UserEnv) -> core.Env: ...
+
+    def _open_at(self, num_envs: int, block_size: int, cost: int) -> core.Env:
+        return self._open(
+            core.UserEnv(
+                num_envs=num_envs,
+                block_size=block_size,
+                name=self.name,
+                spaces=self.codec.native,
+                masked=self._masked,
+                reported=len(self.info_keys),
+                reports_always=self._reports_always,
+                cost=cost,
+            )
+        )
+
+    def open(self, num_envs: int, block_size: int = 0) -> core.Env:
+        return self._open_at(num_envs, block_size, self._cost)
+
+    @cached_property
+    def _cost(self) -> int:
+        """Rough cycles, from a spare environment: the best of some rounds, in case of noise."""
+        seconds = math.inf
+        with suppress(
+            core.EnvFailure, ValueError, ArithmeticError
+        ):  # the run will meet it, if at all
+            env = self._open_at(1, 0, 0)
+            for _ in range(_ROUNDS):
+                if (seconds := min(seconds, _mean_seconds(env, self.codec))) < _CALL_SECONDS:
+                    break
+            return min(max(_LEAST_CYCLES, int((seconds - _CALL_SECONDS) * _CYCLES_A_SECOND)), 2**31)
+        return _LEAST_CYCLES

@@ -1,7 +1,7 @@
 """What an exporter needs of a policy: its description and its arrays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -19,6 +19,19 @@ class FrozenPolicy:
     @property
     def codec(self) -> Codec:
         return self.spec.codec
+
+    def without_critic_keys(self) -> "FrozenPolicy":
+        """The same policy, for observations that have only what it sees."""
+        spec = self.spec
+        if not spec.critic_only:
+            return self
+        features = spec.shown_columns[: spec.shown.obs.dense]
+        arrays = {
+            name: array[features] if name.startswith("obs_") and name != "obs_count" else array
+            for name, array in self.arrays.items()
+        }
+        own = replace(spec, codec=spec.shown, critic_only=(), critics={})
+        return FrozenPolicy(own, arrays, self.masked)
 
     def layers(self) -> list[Layer]:
         """Those behind the most likely action, for which the deviation does not matter."""

@@ -1,0 +1,1 @@
+"""MuJoCo in the core, through the `mujoco` package that the user has."""
