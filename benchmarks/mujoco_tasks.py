@@ -4,10 +4,12 @@ Every route trains with the same settings, and the routes take turns.
 """
 
 import argparse
+import ctypes
 import importlib.util
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -18,8 +20,10 @@ import pgcore
 from benchmarks import simulators
 from benchmarks.peers import run_peer
 from benchmarks.tables import rate, table
+from pgcore._base import core
 from pgcore._base.machine import default_threads
 from pgcore.env_ids import MUJOCO
+from pgcore.envs.mujoco.library import address_of
 
 TARGETED = ("HalfCheetah-v5", "Hopper-v5", "Ant-v5")
 OVER_ENVPOOL, OVER_BARE, OWN_HOPPER = 1.6, 1.1, 0.9
@@ -53,7 +57,7 @@ def _seconds(call: Callable[[], Any]) -> float:
 def _over_bare_steps(env_id: str, rounds: int) -> float:
     """Collection's time over that of the same `mj_step`s in MuJoCo's own rollout, over the cores.
 
-    Each stretch of an episode is replayed on one core, from its first state under its controls.
+    Every core replays all the episodes, from their first states and under their controls.
     """
     import mujoco
     from mujoco import rollout
@@ -82,27 +86,28 @@ def _over_bare_steps(env_id: str, rounds: int) -> float:
         for lane, own in enumerate(starts)
         for (first, state), (end, _) in zip(own, [*own[1:], (len(actions), None)], strict=True)
     ]
-    data = mujoco.MjData(model)
     spec = mujoco.mjtState.mjSTATE_CTRL.value
+    copies = [mujoco.MjData(model) for _ in range(threads)]
+    plan = core.Plan(steps=simulators.NUM_STEPS, time_limit=envs.time_limit)
+    clock = ctypes.c_void_p.from_address(address_of("mjcb_time"))
 
-    def replay() -> None:
-        for state, controls in stretches:
-            pool.rollout(
-                [model],
-                [data],
-                state,
-                controls,
-                control_spec=spec,
-                skip_checks=True,
-                nstep=controls.shape[1],
-            )
+    def replay(data: Any) -> None:
+        with rollout.Rollout(nthread=0) as runner:
+            for state, controls in stretches:
+                options = {"control_spec": spec, "skip_checks": True, "nstep": controls.shape[1]}
+                runner.rollout([model], [data], state, controls, **options)
 
-    with rollout.Rollout(nthread=0) as pool:
-        ratios = [
-            _seconds(lambda: pgcore.rollout(policy, envs, simulators.NUM_STEPS, seed=0))
-            / (_seconds(replay) / threads)
-            for _ in range(rounds)
-        ]
+    def bare() -> None:
+        installed, clock.value = clock.value, None  # the profiling clock, which pgcore pauses too
+        list(pool.map(replay, copies))
+        clock.value = installed
+
+    def collect() -> None:
+        envs.collector.seed(0, 0)
+        envs.collector.collect(policy.native, plan)
+
+    with ThreadPoolExecutor(threads) as pool:
+        ratios = [_seconds(collect) / (_seconds(bare) / threads) for _ in range(rounds)]
     return statistics.median(ratios)
 
 

@@ -85,7 +85,7 @@ py::tuple step(Stepper& stepper, const Array<float>& actions, std::int32_t time_
   {
     const NativeCall call(nullptr, &env);
     env.traits.spaces.check_actions(table, count);
-    stepper.step(table, time_limit, results);
+    stepper.env.entered([&] { stepper.step(table, time_limit, results); });
   }
   return py::make_tuple(obs, rewards, terminated, truncated);
 }
@@ -173,7 +173,7 @@ void bind_envs(py::module_& module) {
              auto obs = new_array<float>({self.env.blocks.num_envs, self.env.obs_width()});
              float* data = obs.mutable_data();
              const NativeCall call(nullptr, &self.env);
-             self.reset(data);
+             self.env.entered([&] { self.reset(data); });
              return obs;
            })
       .def("step", &step);

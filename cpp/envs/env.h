@@ -79,7 +79,7 @@ class Env {
   // Adds a lane's numbers to `reports`. With `restarts_late`, a step leaves that to its caller.
   virtual void report(size_t /*block*/, size_t /*lane*/) {}
   virtual void list_state(StateList& state) = 0;
-  // Called before and after each rollout, even one that fails.
+  // Called before and after each rollout or step by hand, even one that fails.
   virtual void enter() {
     for (Reports& block : reports) {
       block.envs.clear();
@@ -87,6 +87,17 @@ class Env {
     }
   }
   virtual void leave() {}
+  template <class Work>
+  void entered(Work work) {
+    enter();
+    try {
+      work();
+    } catch (const std::exception&) {
+      leave();
+      throw;
+    }
+    leave();
+  }
   // True if someone else has stepped the user's own objects since the last reset.
   [[nodiscard]] virtual bool stale() const { return false; }
 

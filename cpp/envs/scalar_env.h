@@ -32,6 +32,14 @@ class ScalarEnv final : public Env {
     streams_.seed(seed, Purpose::kEnvironment, first_index);
   }
 
+  void enter() override {
+    Env::enter();
+    if constexpr (requires { dynamics_.enter(); }) dynamics_.enter();
+  }
+  void leave() override {
+    if constexpr (requires { dynamics_.leave(); }) dynamics_.leave();
+  }
+
   void reset(size_t block, size_t worker) override {
     for (size_t i = 0; i < blocks.lanes(block); ++i) {
       restart_alone(open(block, worker), i);

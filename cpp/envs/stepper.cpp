@@ -37,7 +37,6 @@ void Stepper::report_all(size_t block) {
 }
 
 void Stepper::reset(float* obs) {
-  env.enter();
   for (size_t block = 0; block < env.blocks.count(); ++block) {
     env.reset(block, 0);
     report_all(block);
@@ -59,7 +58,6 @@ void Stepper::list_state(StateList& state) { state.add("active", active_); }
 
 void Stepper::step(ConstTable actions, std::int32_t time_limit, const Results& results) {
   const Table obs = env.obs_table(obs_);
-  env.enter();
   std::fill_n(results.terminated, env.blocks.num_envs, false);
   std::fill_n(results.truncated, env.blocks.num_envs, false);
   for (size_t block = 0; block < env.blocks.count(); ++block) {

@@ -47,14 +47,7 @@ Tally Collector::collect(Model& model, const Plan& plan) {
 }
 
 Tally Collector::collect(Model& model, const Plan& plan, Population population) {
-  env.enter();
-  try {
-    run(model, plan, population);
-  } catch (const std::exception&) {
-    env.leave();
-    throw;
-  }
-  env.leave();
+  env.entered([&] { run(model, plan, population); });
   return finish(model.context.pool, plan);
 }
 

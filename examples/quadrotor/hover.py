@@ -24,7 +24,7 @@ OBSERVATIONS = spaces.Dict(
 )
 CONFIG = pgcore.PPO(
     critic_only=("true_state",),
-    steps=8_000_000,
+    steps=3_000_000,
     num_envs=64,
     num_steps=128,
     minibatch_size=512,

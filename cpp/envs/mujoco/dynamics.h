@@ -4,6 +4,7 @@
 #include "base/thread_pool.h"
 #include "envs/compiled.h"
 #include "envs/mujoco/simulator.h"
+#include "envs/mujoco/timers.h"
 
 namespace pgcore::mujoco {
 
@@ -43,6 +44,9 @@ class Dynamics {
   }
 
   [[nodiscard]] size_t state_size() const { return shared_->world.first_row.size(); }
+
+  void enter() const { Timers::pause(shared_->library.clock); }
+  void leave() const { Timers::resume(shared_->library.clock); }
 
   void reset(Lane& lane) const {
     std::ranges::copy(shared_->world.first_row, lane.state);

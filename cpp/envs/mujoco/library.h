@@ -1,4 +1,4 @@
-// The functions of the user's own MuJoCo that pgcore calls, all from mjbatch.h. Every struct stays
+// The functions of the user's own MuJoCo that pgcore calls, from mjbatch.h. Every struct stays
 // opaque, and every enum's value comes from Python, because both change between releases.
 #pragma once
 
@@ -39,6 +39,7 @@ struct Library {
     find(symbols, "mjb_setConst", set_constants);
     find(symbols, "mjb_apply", apply);
     find(symbols, "mjb_error", error);
+    find(symbols, "mjcb_time", clock);
   }
 
   void (*default_config)(void* config) = nullptr;
@@ -56,6 +57,7 @@ struct Library {
   int (*set_constants)(void* batch, const int* sims, int count) = nullptr;
   int (*apply)(void* batch, const int* sims, int count, Visit*, void* argument, int save) = nullptr;
   const char* (*error)(const void* batch, int sim) = nullptr;
+  double (**clock)() = nullptr;  // a variable
 };
 
 }  // namespace pgcore::mujoco

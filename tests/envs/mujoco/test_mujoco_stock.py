@@ -167,3 +167,11 @@ def test_an_unstable_model_leaves_the_statistics_sound(tmp_path, monkeypatch, ca
     assert abs(rows[-1]["episode_return"]) < 1000
     assert [path.name for path in tmp_path.iterdir()] == ["coarse.xml"]
     assert "WARNING" not in "".join(capfd.readouterr())
+
+
+def test_mujocos_own_timers_run_again_afterwards():
+    env = gymnasium.make("Reacher-v5").unwrapped
+    pgcore.make_vec("Reacher-v5").reset()
+    pgcore.train("Reacher-v5", steps=1, **SMALL)
+    mujoco.mj_step(env.model, env.data)
+    assert env.data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0
