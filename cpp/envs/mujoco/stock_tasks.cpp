@@ -70,6 +70,7 @@ class HalfCheetah final : public Locomotion {
       : Locomotion(setup, 1, true, {"x_position"}, {"x_velocity", "reward_forward", "reward_ctrl"}),
         forward_weight_(setup.number("forward_reward_weight")) {}
 
+ protected:
   void locate(const Simulator& sim, InfoWriter& info) const override { info.put(qpos(sim)[0]); }
   Outcome judge(const Simulator& /*sim*/, Motion motion, InfoWriter& info) const override {
     const double forward = forward_weight_ * motion.x_velocity;
@@ -89,6 +90,7 @@ class Swimmer final : public Locomotion {
                    {"x_velocity", "y_velocity", "reward_forward", "reward_ctrl"}),
         forward_weight_(setup.number("forward_reward_weight")) {}
 
+ protected:
   void locate(const Simulator& sim, InfoWriter& info) const override {
     locate_on_a_plane(sim, info);
   }
@@ -113,6 +115,7 @@ class Walker : public Locomotion {
         angles_(setup.range("healthy_angle_range")),
         states_(states) {}
 
+ protected:
   void observe(const Simulator& sim, ObsWriter& obs) const override {
     observe_joints(sim, obs, kUpToTen);
   }
@@ -178,6 +181,7 @@ class Ant final : public Legged {
         force_range_(setup.range("contact_force_range")),
         health_(setup) {}
 
+ protected:
   void observe(const Simulator& sim, ObsWriter& obs) const override {
     observe_joints(sim, obs, {});
     observe_forces(sim, obs, force_range_);
@@ -247,6 +251,7 @@ class Humanoid final : public HumanoidBody {
         forward_weight_(setup.number("forward_reward_weight")),
         health_(setup) {}
 
+ protected:
   void locate(const Simulator& sim, InfoWriter& info) const override {
     locate_on_a_plane(sim, info);
   }
@@ -283,6 +288,7 @@ class HumanoidStandup final : public HumanoidBody {
       : HumanoidBody(setup, "impact", {"x_position", "y_position", "z_distance_from_origin"},
                      {"reward_linup", "reward_quadctrl", "reward_impact"}) {}
 
+ protected:
   void locate(const Simulator& sim, InfoWriter& info) const override {
     const Values at = qpos(sim);
     info.put(at[0], at[1], at[2] - sim.world.first_row[sim.world.positions.offset + 2]);
@@ -302,6 +308,7 @@ class InvertedPendulum final : public StockTask {
       : StockTask(setup, {setup.number("reset_noise_scale"), setup.number("reset_noise_scale")}, {},
                   {"reward_survive"}) {}
 
+ protected:
   void observe(const Simulator& sim, ObsWriter& obs) const override {
     obs.put(qpos(sim));
     obs.put(qvel(sim));
@@ -324,6 +331,7 @@ class InvertedDoublePendulum final : public StockTask {
         constraints_(setup.field("qfrc_constraint")),
         healthy_reward_(setup.number("healthy_reward")) {}
 
+ protected:
   void observe(const Simulator& sim, ObsWriter& obs) const override {
     obs.put(qpos(sim)[0]);
     for (const double angle : qpos(sim).from(1)) obs.put(std::sin(angle));
@@ -386,6 +394,7 @@ class Reacher final : public Arm {
         fingertip_(setup.body("fingertip")),
         target_(setup.body("target")) {}
 
+ protected:
   void randomize(const Simulator& sim, Random& random) const override {
     Arm::randomize(sim, random);
     place(sim, random, 2, {-0.2, 0.2}, {-0.2, 0.2}, {.high = 0.2});
@@ -420,6 +429,7 @@ class Pusher final : public Arm {
         goal_(setup.body("goal")),
         near_weight_(setup.number("reward_near_weight")) {}
 
+ protected:
   void randomize(const Simulator& sim, Random& random) const override {
     Arm::randomize(sim, random);
     place(sim, random, 4, {-0.3, 0}, {-0.2, 0.2}, {.low = 0.17});

@@ -28,7 +28,7 @@ class Options(BaseModel):
         None,
         ge=0,
         le=10**8,
-        description="episodes in an evaluation; 0 skips the last [100, or 20 in Python]",
+        description="episodes in an evaluation; 0 skips the last [100, or 20 in Python or MuJoCo]",
     )
     eval_deterministic: bool = Field(
         False, description="take the most likely actions in periodic evaluations"

@@ -7,7 +7,7 @@ from pgcore.sampling.evaluation import Evaluation
 
 
 def default_episodes(source: Source) -> int:
-    return 100 if source.native else 20
+    return 100 if source.quick else 20
 
 
 def score_lines(

@@ -25,6 +25,8 @@ class Source(ABC):
 
     native = True
     """Whether it runs in the core, on all threads, with state that a checkpoint can hold."""
+    quick = True
+    """Whether evaluations can afford many episodes by default."""
     fixed_num_envs: int | None = None
     """Set where the user's own objects are the environments."""
     own_limit: int | None = None
@@ -85,7 +87,7 @@ class Source(ABC):
 
 
 class PythonSource(Source):
-    native = False
+    native = quick = False
 
     @abstractmethod
     def vectorize(

@@ -66,6 +66,8 @@ class Camera:
 class MujocoEnv(CompiledEnv):
     """What `mujoco_env` returns."""
 
+    quick = False
+
     def _open(self, env: core.UserEnv) -> core.Env:
         layout: Layout = self.code.frame
         return layout.open(env, core.compiled_task(self._functions()))

@@ -50,6 +50,7 @@ class _Settings:
 
 
 class StockEnv(TimedSource):
+    quick = False
     _reports_always = True
 
     def __init__(self, env_id: str, kwargs: Mapping[str, Any]) -> None:
