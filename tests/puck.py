@@ -19,13 +19,13 @@ XML = """
   <sensor><framepos name="where" objtype="body" objname="puck"/></sensor>
 </mujoco>
 """
-PLAIN, PUSHED, NOT_A_NUMBER, RUNS_AWAY, FAST, BAD_START, RAISES, BAD_MODEL = range(8)
+PLAIN, PUSHED, NOT_A_NUMBER, RUNS_AWAY, FAST, BAD_START, RAISES, BAD_MODEL, BAD_MASS = range(9)
 
 
 def observe(sim, obs):
+    obs[2] = sim.model.body_subtreemass[sim.model.body("puck").id]  # before any result is read
     obs[0] = sim.sensor("where").data[0]
     obs[1] = sim.joint("rail").qvel[0]
-    obs[2] = sim.model.body_subtreemass[sim.model.body("puck").id]
     obs[3] = sim.time + sim.ncon
     obs[4] = sim.subtree_linvel[1, 0]
 
@@ -38,14 +38,16 @@ def reset(sim, obs, params, rng):
         sim.model.jnt_stiffness[0] = 1e6
     if params[0] == BAD_MODEL:
         sim.model.body_ipos[1, 1] = 0.5
+    if params[0] == BAD_MASS:
+        sim.model.body_mass[1] = -1
     observe(sim, obs)
 
 
 def step(sim, action, obs, params, rng):
     sim.state[0] += 1
-    sim.actuator("push").ctrl[0] = action[0]
+    sim.actuator("push").ctrl = action[0]
     if params[0] == PUSHED:
-        sim.body("puck").xfrc_applied[0] = 10
+        sim.data.body("puck").xfrc_applied = (10, 0, 0, 0, 0, 0)
     if params[0] == NOT_A_NUMBER and sim.state[0] == 3:
         sim.qvel[0] = np.nan
     if params[0] == FAST:

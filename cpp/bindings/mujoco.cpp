@@ -11,7 +11,9 @@ void bind_mujoco(py::module_& module) {
   using mujoco::Part;
   using mujoco::World;
 
-  py::class_<Part>(module, "MujocoPart").def(py::init<std::string, size_t, size_t>());
+  py::class_<Part>(module, "MujocoPart")
+      .def(py::init<std::string, size_t, size_t>())
+      .def_readwrite("least", &Part::least);
   bind_settings<World>(module, "MujocoWorld")
       .def_readwrite("model", &World::model)
       .def_readwrite("model_bytes", &World::model_bytes)

@@ -124,6 +124,11 @@ void Simulator::load() {
   });
   if (changed) {
     has_constants_[sim] = false;
+    for (const Part& part : world.model_fields) {
+      if (std::ranges::any_of((*this)[part], [&](double value) { return value < part.least; })) {
+        throw MujocoError("the model's " + part.name + " has been made negative or too small");
+      }
+    }
     check(library_.set_constants(batch_.get(), &sim_, 1));
     has_constants_[sim] = true;
     for_each_model_field([](std::span<double> own, const std::byte* theirs) {
@@ -156,6 +161,7 @@ void Simulator::finish() {
 }
 
 void Simulator::step(int steps) {
+  require(steps > 0, "a simulation takes at least one step");  // or MuJoCo would end the process
   load();
   check(library_.step(batch_.get(), &sim_, 1, steps, world.no_stage));
   finish();
@@ -185,7 +191,8 @@ double Simulator::speed(const double* physics) const {
        std::span(physics + world.velocities.offset, world.velocities.size)) {
     fastest = std::isnan(velocity) ? INFINITY : std::max(fastest, std::abs(velocity));
   }
-  return fastest * world.timestep;
+  const auto own = std::ranges::find(world.model_fields, "opt.timestep", &Part::name);
+  return fastest * (own == world.model_fields.end() ? world.timestep : row[own->offset]);
 }
 
 // MuJoCo notices a blow-up only at 1e10, and the steps on the way there would ruin the statistics.

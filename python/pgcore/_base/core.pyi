@@ -145,6 +145,7 @@ class Compiled:
 def compiled_env(env: UserEnv, functions: Compiled, /) -> Env: ...
 
 class MujocoPart:
+    least: float
     def __init__(self, name: str, offset: int, size: int, /) -> None: ...
 
 class MujocoWorld:

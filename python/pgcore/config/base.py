@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pgcore._base.checks import did_you_mean
 
@@ -67,6 +67,10 @@ def _listed(value: Any) -> Any:
     return (value,) if isinstance(value, Real | str) else value
 
 
+def _as_set(keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(keys)))
+
+
 def _function(value: Any) -> Any:
     named = isinstance(value, str) and re.fullmatch(r"[\w.]+:[\w.]+", value)
     if not (value is None or named or callable(value)):
@@ -119,7 +123,7 @@ class Config(BaseModel):
     """The hidden layers' nonlinearity."""
     score_actions: bool = False
     """Observations are (actions, features), and one shared network scores each action."""
-    critic_only: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=1024)] = ()
+    critic_only: Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_as_set)] = ()
     """Keys of a Dict observation that a critic sees, and that the policy never sees or needs."""
     state_std: bool = False
     """The deviation of continuous actions is an output of the network, not a constant."""

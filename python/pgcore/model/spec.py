@@ -221,4 +221,4 @@ def check_keys(keys: Sequence[str]) -> tuple[str, ...]:
     listed = (keys,) if isinstance(keys, str) else keys
     if not (isinstance(listed, Sequence) and all(isinstance(key, str) for key in listed)):
         raise TypeError(f"critic_only must be a sequence of keys, not {keys!r}")
-    return tuple(listed)
+    return tuple(sorted(set(listed)))

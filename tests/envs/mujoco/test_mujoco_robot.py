@@ -91,6 +91,7 @@ def test_a_runaway_is_caught_early_and_mere_speed_is_not(env):
         (puck.BAD_START, "starts from has NaN or huge values"),
         (puck.RAISES, "step failed: IndexError"),
         (puck.BAD_MODEL, "MuJoCo failed: "),
+        (puck.BAD_MASS, "body_mass has been made negative"),
     ],
 )
 def test_a_failure_names_its_cause_and_the_trainer_goes_on(env, mode, cause):
@@ -119,6 +120,8 @@ def reading(expression):
         (reading("sim.model.jnt_type[0] = 9"), "read-only"),
         (reading("sim.model.nq = 9"), "sim.model.nq is read-only"),
         ({"step": lambda sim, action, obs, params, rng: (0.0, False)}, "never calls sim.step"),
+        (reading("sim.model.dof_invweight0[0] = 9"), "read-only"),
+        ({"info": {"later": lambda sim, params: sim.step()}}, "not in a function of info"),
         ({"camera": "front"}, "no camera 'front'"),
         ({"info": {"blew_up": lambda sim, params: 1}}, "must differ"),
     ],
@@ -150,6 +153,22 @@ def test_a_users_hopper_plays_as_the_built_in_one():
     assert ours.terminated.any()
     for name in ("obs", "rewards", "terminated"):
         np.testing.assert_allclose(getattr(ours, name), getattr(stock, name), atol=1e-3)
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs OSMesa")
+@pytest.mark.slow
+def test_the_camera_shows_an_episodes_own_model(path):
+    script = """if True:
+        import sys, pgcore, puck
+        def reset(sim, obs, params, rng): sim.model.geom("puck").pos[0] = 0.5
+        env = puck.make(sys.argv[1], reset=reset)
+        envs = pgcore.make_vec(env, 1)
+        envs.reset(seed=0)
+        env.render(envs.state[0])
+        print(env.render._renderer.scene.geoms[0].pos[0])"""
+    variables = os.environ | {"MUJOCO_GL": "osmesa"}
+    words = [sys.executable, "-c", script, path]
+    assert float(subprocess.check_output(words, cwd=ROOT / "tests", env=variables)) == 0.5
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import pickle
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -107,8 +108,9 @@ def test_the_same_bits_on_any_threads_and_after_a_resume(env_id, tmp_path):
 
     trained(2, 240).save(tmp_path / "run.npz")
     resumed = pgcore.Trainer.load(tmp_path / "run.npz", threads=3).train(480)
+    expected = trained(1, 480).archive().arrays
     for other in (resumed, trained(4, 480)):
-        np.testing.assert_equal(other.archive().arrays, trained(1, 480).archive().arrays)
+        np.testing.assert_equal(other.archive().arrays, expected)
 
 
 def test_search_and_a_pickled_copy():
@@ -128,13 +130,25 @@ def route_of(env_id, **settings):
 def test_what_gymnasiums_own_class_runs(monkeypatch):
     assert "only that takes width" in route_of("Hopper-v5", env_kwargs={"width": 64})
     with monkeypatch.context() as patch:
-        patch.setattr(type(gymnasium.make("Hopper-v5").unwrapped), "healthy_reward", 7)
+        patch.setattr(type(gymnasium.make("Hopper-v5").unwrapped), "is_healthy", True)
+        assert "its is_healthy has been replaced" in route_of("Hopper-v5")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "gymnasium.envs.mujoco.hopper_v5.np", SimpleNamespace(**vars(np) | {"square": abs})
+        )
         assert "plays differently" in route_of("Hopper-v5")
     with monkeypatch.context() as patch:
-        patch.setattr("pgcore.envs.mujoco.library.find_spec", lambda name: None)
+        patch.setattr(mujoco, "mj_version", lambda: 3_016_000)
         assert "natively from 3.17" in route_of("Hopper-v5")
     monkeypatch.setattr(gymnasium.spec("Hopper-v5"), "max_episode_steps", 9)
     assert "registered anew" in route_of("Hopper-v5")
+
+
+def test_odd_arguments():
+    assert resolve("Hopper-v5", {"disable_env_checker": True, "render_mode": None}).native
+    assert not resolve("Hopper-v5", {"terminate_when_unhealthy": None}).native
+    with pytest.raises(ValueError, match="frame_skip"):
+        resolve("Hopper-v5", {"frame_skip": -1})
 
 
 def test_the_command_line_says_which_route(pg):

@@ -11,7 +11,7 @@ from gym_envs import make_trainer
 pytestmark = [pytest.mark.own_workers, pytest.mark.filterwarnings("ignore:most of the time")]
 
 SIMULATOR = """
-import dataclasses, itertools, numpy as np, worker_envs
+import collections, dataclasses, itertools, numpy as np, worker_envs
 from sim_helper import wind
 
 @dataclasses.dataclass
@@ -20,6 +20,9 @@ class Settings:
 
 EASY, HARD, NESTED, SETTINGS = {{"pay": 1}}, {{"pay": 5}}, {{"inner": [1]}}, Settings()
 ACTIVE, TABLE, TOTAL, LOG = EASY, np.ones(2), 0, []
+Pair = collections.namedtuple("Pair", "a b")
+PAIR, ORDERED = Pair(0, 0), collections.OrderedDict(a=0, b=50)
+QUEUE, EXTRA = collections.deque(), 0.5
 {top}
 
 class Sim(worker_envs.Plain):
@@ -37,6 +40,7 @@ class Sim(worker_envs.Plain):
         {paid}
         self.paid = getattr(self, "paid", 0) + 1
         parts = ACTIVE["pay"] / EASY["pay"], sum(self.inner), self.table[1], self.settings.pay
+        parts += PAIR.a, next(iter(ORDERED.values())), len(QUEUE), globals().get("EXTRA", 0)
         return sum(parts) + wind() + (self.late() if self.paid > 45 else 0)
 """
 
@@ -75,6 +79,10 @@ CHANGES = [
     "sim.SETTINGS.pay = 4",
     "sim_helper.SPEED = 3",
     "sim.ACTIVE = {'pay': 11}",
+    "sim.PAIR = sim.Pair(20, 0)",
+    "sim.ORDERED.move_to_end('a')",
+    "sim.QUEUE = sim.collections.deque([1, 2, 3], 2)",
+    "del sim.EXTRA",
     "sim.TABLE = sim.np.zeros(2); sim.NESTED['inner'] = [0]",  # environments hold the old ones
 ]
 
@@ -83,6 +91,11 @@ def test_a_scripts_changes_reach_workers_as_they_would_here(run):
     alone, _ = run(False, CHANGES)
     assert len(set(alone)) == len(CHANGES) - 1
     assert run(None, CHANGES) == (alone, True)
+
+
+def test_a_value_that_can_no_longer_follow_is_named(run):
+    with pytest.warns(UserWarning, match="QUEUE is now too large"):
+        run(None, ["", "sim.QUEUE = [0] * 2000"])
 
 
 @pytest.mark.parametrize(

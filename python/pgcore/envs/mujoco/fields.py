@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
+from numba.core.ir import SetAttr
+from numba.core.rewrites import Rewrite, register_rewrite
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
     intrinsic,
@@ -30,8 +32,8 @@ from pgcore.envs.compiled.rng import member
 from pgcore.envs.mujoco.layout import MODEL, Layout
 
 _NAMED = (
-    *("actuator", "body", "camera", "equality", "geom", "joint", "keyframe", "light"),
-    *("material", "numeric", "pair", "sensor", "site", "tendon"),
+    *("actuator", "body", "camera", "equality", "geom", "joint", "key", "keyframe"),
+    *("light", "material", "numeric", "pair", "sensor", "site", "tendon"),
 )
 _METHODS = (*_NAMED, "step", "forward")
 _ROW, _OFFSETS, _ADVANCE = map(cgutils.int32_t, range(3))  # the handle's members
@@ -67,11 +69,11 @@ class Fields(Layout):
     def __init__(self, model: Any, own_size: int) -> None:
         super().__init__(model, own_size)
         self.key = uuid.uuid4().hex[:8]
-        self.steps = False
+        self.is_stepped = False
         self._found: dict[Way, Any] = {}
 
     def reader(self, readonly: bool = False) -> tuple[Any, Any]:
-        return retyping(kind := Sim(self, ())), kind
+        return retyping(kind := Sim(self, (), readonly)), kind
 
     @cached_property
     def _data(self) -> Any:
@@ -89,6 +91,8 @@ class Fields(Layout):
     def _follow(self, way: Way) -> Any:
         if way == ("state",):
             return Place(None, self.own_offset, (self.own_size,))
+        if way == ("data",):
+            return Sim(self, ())
         of_model = way[0] == "model"
         found = self.model if of_model else self._data
         for step in way[of_model:]:
@@ -150,12 +154,17 @@ def _spelt(way: Way) -> str:
 
 
 class Sim(types.Type):  # type: ignore[misc]
-    def __init__(self, fields: Fields, way: Way) -> None:
-        self.fields, self.way = fields, way
-        super().__init__(f"{_spelt(way)}<{fields.key}>")
+    def __init__(self, fields: Fields, way: Way, readonly: bool = False) -> None:
+        self.fields, self.way, self.readonly = fields, way, readonly
+        super().__init__(f"{'readonly ' * readonly}{_spelt(way)}<{fields.key}>")
 
     def find(self, step: str | tuple[str, str | int]) -> Any:
-        return self.fields.find((*self.way, step))
+        found = self.fields.find((*self.way, step))
+        if isinstance(found, Sim):
+            return Sim(self.fields, found.way, self.readonly)
+        if isinstance(found, Place) and self.readonly:
+            return found._replace(writable=False)
+        return found
 
 
 register_model(Sim)(PointerModel)
@@ -221,6 +230,18 @@ def _fill(target: Any, values: Any) -> None:
     target[:] = values
 
 
+@register_rewrite("after-inference")
+class _KeepAssignedType(Rewrite):  # type: ignore[misc]
+    """Numba would cast the value of `sim.ctrl = value` to the field's type before `_write`."""
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        for assignment in block.find_insts(SetAttr):
+            if isinstance(sim := typemap[assignment.target.name], Sim):
+                del calltypes[assignment]  # its keys cannot be overwritten
+                calltypes[assignment] = types.none(sim, typemap[assignment.value.name])
+        return False
+
+
 @lower_setattr_generic(Sim)
 def _write(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
     (sim, given), (handle, value) = signature.args, args
@@ -259,9 +280,11 @@ def _call_advance(typing_context: Any, sim: Any, steps: Any) -> Any:
 
 @overload_method(Sim, "step", strict=False)
 def _step(sim: Any, steps: Any = 1) -> Any:
+    if sim.way or sim.readonly:
+        raise TypingError("only sim itself can step, and not in a function of info")
     if isinstance(steps, types.Float):
         raise TypingError("sim.step takes a whole number of steps")
-    sim.fields.steps = True
+    sim.fields.is_stepped = True
 
     def step(sim: Any, steps: Any = 1) -> None:
         if not 1 <= steps <= 1_000_000:

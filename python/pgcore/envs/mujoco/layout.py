@@ -5,6 +5,7 @@ task's own, the model's fields that the task uses, and last the outputs that it 
 of the last two is that of their names, so an edit to a task's code leaves its checkpoints valid.
 """
 
+import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,7 +23,11 @@ _AFTERWARDS = {
     "mj_subtreeVel": {"subtree_angmom", "subtree_linvel"},
 }
 _TOO_SMALL = "the model's memory is too small for its contacts: raise it with <size memory=...>"
-_NO_BLOW_UP = {"mjWARN_CONTACTFULL": _TOO_SMALL, "mjWARN_CNSTRFULL": _TOO_SMALL}
+_WARNINGS_THAT_ARE_ERRORS = {"mjWARN_CONTACTFULL": _TOO_SMALL, "mjWARN_CNSTRFULL": _TOO_SMALL}
+# MuJoCo refuses less in a file, but would simulate it.
+_LEAST = {"opt.timestep": 1e-12} | dict.fromkeys(
+    ("body_mass", "body_inertia", "dof_armature", "geom_size", "geom_friction"), 0.0
+)
 
 
 class Field(NamedTuple):
@@ -56,7 +61,8 @@ class Layout:
 
     def _find(self, name: str, number: int) -> Field:
         if name.startswith(MODEL):
-            return Field(number, self._batch.expand(name.removeprefix(MODEL))[0].copy(), True)
+            name = name.removeprefix(MODEL)
+            return Field(number, self._batch.expand(name)[0].copy(), not self._is_derived(name))
         view = self._batch.bind(name)
         if view.flags.writeable:
             start = (view.ctypes.data - self._batch.state.ctypes.data) // view.itemsize
@@ -64,6 +70,19 @@ class Layout:
         if view.dtype not in (np.float64, np.int32) or not self._is_computed(name):
             raise ValueError(f"{name} is no result of a step, so it cannot be read here")
         return Field(number, np.zeros_like(view[0]), False)
+
+    def _is_derived(self, name: str) -> bool:
+        """Whether MuJoCo computes this field of the model from others, undoing any change."""
+        original = getattr(self.model, name, None)
+        if original is None or not original.size:
+            return False
+        changed = getattr(model := copy.copy(self.model), name)
+        changed += 1e-3
+        try:
+            self.mujoco.mj_setConst(model, self.mujoco.MjData(model))
+        except self.mujoco.FatalError:
+            return False
+        return bool(np.allclose(changed, original, rtol=0, atol=1e-9))
 
     def _is_computed(self, name: str) -> bool:
         """Any other would hold what another environment has left there."""
@@ -96,8 +115,10 @@ class Layout:
         return row[self.offsets[name] :][: like.size].reshape(like.shape)
 
     def _part(self, name: str) -> core.MujocoPart:
-        size = self.fields[name].first_values.size
-        return core.MujocoPart(name.removeprefix(MODEL), self.offsets[name], size)
+        values, bare = self.fields[name].first_values, name.removeprefix(MODEL)
+        part = core.MujocoPart(bare, self.offsets[name], values.size)
+        part.least = values.min(initial=_LEAST[bare]) if bare in _LEAST else -np.inf
+        return part
 
     @cached_property
     def world(self) -> core.MujocoWorld:
@@ -107,7 +128,7 @@ class Layout:
         kinds = list(self.mujoco.mjtWarning.__members__.items())
         physics, stages = len(self._first_state), self.mujoco.mjtStage
         warnings = [
-            _NO_BLOW_UP.get(name, "")
+            _WARNINGS_THAT_ARE_ERRORS.get(name, "")
             for name, kind in sorted(kinds, key=lambda item: int(item[1]))
             if name.startswith("mjWARN_")
         ]

@@ -2,15 +2,16 @@
 
 import ctypes
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pgcore._base.extras import require
 
+_OLDEST = 3_017_000  # the first with mjbatch.h
+
 
 def why_unusable(mujoco: Any) -> str | None:
-    if find_spec("mujoco.batch") is None:
+    if mujoco.mj_version() < _OLDEST:
         return f"mujoco is {mujoco.__version__}, and pgcore steps it natively from 3.17"
     return None
 

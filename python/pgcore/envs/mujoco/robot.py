@@ -56,6 +56,7 @@ class Camera:
         model, everything = renderer.model, mujoco.mjtState.mjSTATE_INTEGRATION
         for name, (offset, like) in self._parts.items():
             getattr(model, name)[...] = row[offset:][: like.size].reshape(like.shape)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
         data = mujoco.MjData(model)
         mujoco.mj_setState(model, data, row[: mujoco.mj_stateSize(model, everything)], everything)
         mujoco.mj_forward(model, data)
@@ -145,7 +146,7 @@ def mujoco_env(
         last_keys=(BLEW_UP,),
         name=name or default_name,
     )
-    if not env.code.frame.steps:
+    if not env.code.frame.is_stepped:
         raise TypeError("step never calls sim.step(), so no time would pass")
     env.render = Camera(env.code.frame, camera)
     return env

@@ -2,7 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,7 +14,7 @@ import gymnasium
 import numpy as np
 
 from pgcore._base import core
-from pgcore._base.checks import whole_number
+from pgcore._base.checks import numbers, whole_number
 from pgcore.env_ids import is_stock
 from pgcore.envs.compiled.timing import TimedSource
 from pgcore.envs.mujoco.layout import Layout
@@ -37,16 +39,28 @@ class _Settings:
         self._values = {name: parameter.default for name, parameter in parameters.items()}
         self._values |= {**kwargs, "timestep": model.opt.timestep, "body_mass": model.body_mass}
         self._values["obs_size"] = math.prod(env.observation_space.shape)
-        self.followed = {"xml_file"}
+        self.followed = {"xml_file", *(["render_mode"] * (kwargs.get("render_mode") is None))}
 
     def numbers(self, name: str) -> list[float]:
         self.followed.add(name)
         value = self.body(self._values[name]) if name == "main_body" else self._values[name]
-        numbers: list[float] = np.asarray(value, np.float64).ravel().tolist()
-        return numbers
+        return [float(number) for number in numbers(name, value).flat]
 
     def body(self, name: str | int) -> int:
         return int(self._model.body(name).id)
+
+
+def _patched(env: Any) -> Iterator[str]:
+    """The functions of its classes and their modules that are no longer those of their files."""
+    for cls in type(env).__mro__:
+        if not cls.__module__.startswith("gymnasium.envs.mujoco."):
+            continue
+        module = sys.modules[cls.__module__]
+        for indent, name in re.findall(r"^( {4}|)def (\w+)", inspect.getsource(module), re.M):
+            found = getattr(type(env) if indent else module, name, None)
+            function = getattr(found, "fget", found)
+            if not str(getattr(function, "__module__", "")).startswith("gymnasium."):
+                yield name
 
 
 class StockEnv(TimedSource):
@@ -58,14 +72,18 @@ class StockEnv(TimedSource):
         kwargs = dict(kwargs)
         limit = kwargs.pop("max_episode_steps", None)
         limit = gymnasium.spec(env_id).max_episode_steps if limit is None else limit
+        whole_number("frame_skip", kwargs.get("frame_skip", 1), 1, 10**6)
+        kwargs.pop("disable_env_checker", None)
         with closing(gymnasium.make(env_id, disable_env_checker=True, **kwargs).unwrapped) as env:
+            if patched := next(_patched(env), None):
+                raise NotNative(f"its {patched} has been replaced")
             spaces = env.observation_space, env.action_space
             super().__init__(env_id, *spaces, whole_number("max_episode_steps", limit))
             try:
                 self._follow(env, kwargs)
                 self._try_beside(env)
             except (ValueError, TypeError, KeyError, RuntimeError) as error:
-                raise NotNative(f"pgcore's version cannot take it ({error})") from None
+                raise NotNative(f"a trial of pgcore's version failed ({error})") from None
         self.route = f"natively, on MuJoCo {self._layout.mujoco.__version__}"
 
     def _follow(self, env: Any, kwargs: Mapping[str, Any]) -> None:
@@ -84,7 +102,7 @@ class StockEnv(TimedSource):
         self.info_keys = (*self._task.places, *self._task.terms, BLEW_UP)
 
     def _try_beside(self, env: Any) -> None:
-        """A script may have patched the class, and a later Gymnasium may change it."""
+        """Another release of Gymnasium may have changed the task."""
         ours = NativeVectorEnv(self, 1, 0, None)
         env.reset(seed=0)
         ours.reset()
