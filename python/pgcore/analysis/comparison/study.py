@@ -63,6 +63,12 @@ class _Environment:
                 self._tasks[key] = Task()
         return self._tasks[key]
 
+    def refuse_if_misspelt(self, config: Config) -> None:
+        env = self.env
+        known = not isinstance(env, str) or env in NATIVE_ENVS or env in gymnasium.registry
+        if not known and not env.endswith(LIBRARY_SUFFIXES):
+            resolve(env, config.env_kwargs).close()
+
     def rules_out(self, name: str, value: Any) -> bool:
         """Whether it is an object, made in a way that the setting can no longer change."""
         env = self.env
@@ -172,10 +178,6 @@ def _named_envs(envs: Any) -> dict[str, Any]:
     if not named:
         raise ValueError("there is no environment to compare on")
     _require_distinct("environment", (name for name, _ in named), "; name each one in a dict")
-    for _, env in named:
-        known = not isinstance(env, str) or env in NATIVE_ENVS or env in gymnasium.registry
-        if not known and not env.endswith(LIBRARY_SUFFIXES):
-            resolve(env).close()  # a misspelt id is refused before any work is done
     # A native vector environment only serves as a pattern, which is easier to copy than it is.
     return {name: resolve(e) if isinstance(e, NativeVectorEnv) else e for name, e in named}
 
@@ -319,6 +321,7 @@ def make_cases(
     for name, env in named_envs.items():
         environment = _Environment(name, env, preset)
         own = [variants[index].fit(environment, point) for index, point in combinations]
+        environment.refuse_if_misspelt(own[0].config)
         for setting in varied:
             rest = [label(index, point, without=[setting]) for index, point in combinations]
             _pass_over_alike(setting, own, rest)

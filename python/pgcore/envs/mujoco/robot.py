@@ -2,6 +2,7 @@
 
 import copy
 import os
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -43,12 +44,14 @@ class Camera:
         size = model.vis.global_
         size.offwidth, size.offheight = max(size.offwidth, _PICTURE), max(size.offheight, _PICTURE)
         try:
-            return mujoco.Renderer(model, _PICTURE, _PICTURE)
+            renderer = mujoco.Renderer(model, _PICTURE, _PICTURE)
         except Exception as error:  # each way to OpenGL fails in its own
             raise OSError(
                 f"MuJoCo cannot draw without OpenGL ({error}); with no display, set MUJOCO_GL to "
                 "egl or osmesa"
             ) from None
+        weakref.finalize(self, renderer.close)  # while OpenGL is still loaded
+        return renderer
 
     def __call__(self, row: Any) -> Any:
         mujoco = require_mujoco()
