@@ -8,6 +8,7 @@ from pgcore.compiled import mujoco_env
 XML = """
 <mujoco>
   <option timestep="0.01" gravity="0 0 0"/>
+  <statistic extent="3"/>
   <worldbody>
     <light pos="0 0 3"/>
     <body name="puck">
