@@ -16,7 +16,7 @@ struct Part {
   std::string name;
   size_t offset = 0;
   size_t size = 0;
-  double least = -INFINITY;  // that a model's field may hold
+  double least = -HUGE_VAL;  // that a model's field may hold
 };
 
 // A model, and the layout of its rows: see python/pgcore/envs/mujoco/layout.py.
