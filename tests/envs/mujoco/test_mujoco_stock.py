@@ -167,7 +167,7 @@ def test_compare_takes_either_route():
 
 def test_an_unstable_model_leaves_the_statistics_sound(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    text = (ASSETS / "half_cheetah.xml").read_text().replace('timestep="0.01"', 'timestep="0.05"')
+    text = (ASSETS / "half_cheetah.xml").read_text().replace('timestep="0.01"', 'timestep="0.08"')
     Path("coarse.xml").write_text(text)
     config = pgcore.PPO(env_kwargs={"xml_file": "./coarse.xml"}, num_steps=128, hidden=(8,))
     trainer = pgcore.Trainer("HalfCheetah-v5", config)
