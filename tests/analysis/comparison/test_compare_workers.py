@@ -155,4 +155,4 @@ def test_a_killed_worker_is_reported_with_its_signal():
             os.kill(os.getpid(), signal.SIGKILL)
 
     [run] = pgcore.compare(Killed, seeds=1).runs
-    assert "killed by SIGKILL; if memory ran out" in run.error
+    assert "killed by signal 9 (SIGKILL); if memory ran out" in run.error
