@@ -93,6 +93,24 @@ def test_neither_evaluating_nor_the_callers_draws_change_training(async_envs):
     assert run() == run(disturb)
 
 
+def test_an_environment_at_the_address_of_a_discarded_one_does_not_disturb_training():
+    made = []
+
+    def make():
+        made.append(Constructs())
+        return made[-1]
+
+    def run(*callbacks):
+        made.clear()
+        return make_trainer(make, num_envs=2).train(96, callbacks=callbacks).policy.parameters
+
+    def use_the_discarded(trainer, metrics):
+        for env in made[:-2]:
+            pgcore.evaluate(trainer.policy, env, 1)
+
+    np.testing.assert_array_equal(run(use_the_discarded), run())
+
+
 def test_later_rollouts_carry_the_stream_on():
     envs = SyncVectorEnv([lambda: Steps(0)])
     obs = [pgcore.rollout(make_policy(), envs, 4, seed=seed).obs for seed in (0, None, None)]

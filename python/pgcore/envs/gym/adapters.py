@@ -133,6 +133,7 @@ class Adapter(ABC):
         self.num_envs = num_envs = len(lanes)
         self.closed = False
         self._generators = Generators(PROBE_SEED)
+        self._claimed: set[int] = set()
         self._attach(envs)
         self._mask_in_obs = bool(codec.mask_leaves)
         self.has_side_mask = bool(has_side_mask)
@@ -223,7 +224,9 @@ class Adapter(ABC):
 
     def _follow(self, seeds: list[int]) -> None:
         if self.remake:
-            self._attach(self.remake(seeds))
+            envs = self.remake(seeds)
+            self._claimed.clear()  # the id of one that is gone may become a stranger's
+            self._attach(envs)
 
     @abstractmethod
     def _call(self, call: Call) -> list[Any]: ...
@@ -244,10 +247,11 @@ class Adapter(ABC):
 
     def _claim(self, env: Any) -> None:
         """An evaluation may borrow the very object that a trainer is in the middle of."""
-        last = _last_users.get(id(env.unwrapped))
-        if last is not None and last is not self:
+        last = _last_users.get(key := id(env.unwrapped))
+        if last is not None and last is not self and key in last._claimed:
             last.stale[0] = True
-        _last_users[id(env.unwrapped)] = self
+        _last_users[key] = self
+        self._claimed.add(key)
 
     def _own_actions(self) -> Any:
         """A new array, which the environments may keep or overwrite."""
